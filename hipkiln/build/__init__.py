@@ -1,0 +1,1 @@
+"""Content keys, the cache, hash manifests and the generated dispatch module."""

@@ -1,0 +1,103 @@
+"""File operations that survive a kill, a full disk and a second process."""
+
+import fcntl
+import hashlib
+import json
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import IO, Any
+
+StrPath = str | Path
+Signature = tuple[int, int, int, int]
+TEMP_PREFIX = ".tmp-"
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def digest(value: object) -> str:
+    """A key for anything that JSON can hold."""
+    return sha256(json.dumps(value, sort_keys=True).encode())
+
+
+def read(path: StrPath) -> bytes | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            return file.readall()
+    except OSError:
+        return None
+
+
+def file_sha256(path: StrPath) -> str | None:
+    try:
+        with open(path, "rb", buffering=0) as file:
+            result = hashlib.sha256()
+            while block := file.read(1 << 16):
+                result.update(block)
+            return result.hexdigest()
+    except OSError:
+        return None
+
+
+def signature(path: StrPath) -> Signature | None:
+    """Changes whenever the file does. It ends with the ctime, which `touch -r` cannot put back."""
+    try:
+        stat = os.stat(path)
+    except OSError:
+        return None
+    return stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
+
+
+def write(path: StrPath, data: bytes) -> bool:
+    """Replace the file atomically, unless it already holds `data`. Return whether it changed."""
+    if read(path) == data:
+        return False
+    folder = os.path.dirname(path) or "."
+    os.makedirs(folder, exist_ok=True)
+    temp = os.path.join(folder, TEMP_PREFIX + os.urandom(8).hex())
+    try:
+        with open(temp, "xb") as file:
+            file.write(data)
+        os.replace(temp, path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        remove(temp)
+    return True
+
+
+def remove(path: StrPath) -> None:
+    with suppress(FileNotFoundError, NotADirectoryError):
+        os.unlink(path)
+
+
+def write_sealed(path: StrPath, value: object) -> None:
+    """Write JSON behind its own hash, so that damage reads as absence and never as other data."""
+    body = json.dumps(value, separators=(",", ":")).encode()
+    write(path, sha256(body).encode() + b"\n" + body)
+
+
+def read_sealed(path: StrPath) -> Any:
+    seal, _, body = (read(path) or b"").partition(b"\n")
+    return json.loads(body) if seal == sha256(body).encode() else None
+
+
+def lock(path: Path, waiting: str) -> IO[bytes]:
+    """Hold a lock until the result is closed. The kernel frees it when the process dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    file = open(path, "ab")  # noqa: SIM115
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        print(waiting, file=sys.stderr, flush=True)
+        fcntl.flock(file, fcntl.LOCK_EX)
+    return file
+
+
+def user_cache_dir() -> Path:
+    import platformdirs
+
+    return platformdirs.user_cache_path("hipkiln")

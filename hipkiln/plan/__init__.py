@@ -1,0 +1,1 @@
+"""Kernels x archs x params to candidates and routes. Nothing here touches a file or a compiler."""

@@ -1,0 +1,142 @@
+"""Expand a variant into its candidates for one arch."""
+
+import dataclasses
+import itertools
+import re
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+
+from hipkiln import files
+from hipkiln.errors import KilnError, Place
+from hipkiln.plan.model import Candidate, Launch
+from hipkiln.spec import expr, foreach
+from hipkiln.spec.expr import Expr, Value
+from hipkiln.spec.model import Arch, Kernel, Step, Variant
+
+
+class PlacedError(KilnError):
+    def __init__(self, place: Place, message: str) -> None:
+        super().__init__(message)
+        self.place = place
+
+
+def expand(arch: Arch, kernel: Kernel, variant: Variant) -> Iterator[Candidate | str]:
+    """Each legal candidate, and for each illegal one the reason."""
+    for step in variant.steps:
+        if step.wave and step.wave not in arch.chip.wave_sizes:
+            yield f"it needs waves of {step.wave}, which {arch.chip.name} does not run"
+            return
+    first = True
+    for row in itertools.product(*variant.params.values()):
+        params = dict(zip(variant.params, row, strict=True))
+        macros = [_macros(arch, step, params) for step in variant.steps]
+        values = _values(kernel, {name: value for own in reversed(macros) for name, value in own.items()} | params)
+        unmet = next((e for e in variant.requires if not fold(e, arch, values).constant), None)
+        if unmet:
+            yield f"it requires {unmet}"
+            continue
+        if variant.steps and variant.steps[0].wave:
+            values["wave_size"] = variant.steps[0].wave
+        name = _name(variant.name, params)
+        stem = f"{kernel.name}.{name}"
+        when = condition(variant.when, arch, values)
+        prefer = condition([variant.prefer], arch, values) if variant.prefer else None
+        yield Candidate(
+            name=name,
+            variant=variant,
+            params=params,
+            values=values,
+            launches=tuple(
+                _launch(arch, kernel, step, own, f"{stem}@{index + 1}" if len(macros) > 1 else stem)
+                for index, (step, own) in enumerate(zip(variant.steps, macros, strict=True))
+            ),
+            scratch=tuple(
+                dataclasses.replace(buffer, shape=tuple(fold(dim, arch, values) for dim in buffer.shape or ()))
+                for buffer in variant.scratch
+            ),
+            constants={buffer: f"{stem}@{buffer}.bin" for buffer in variant.constants},
+            when=when,
+            condition=expr.conjoin([when, prefer]) if prefer else when,
+            unrouted=_unrouted(arch, variant, prefer, first),
+        )
+        first = False
+
+
+def fold(item: Expr, arch: Arch, values: Mapping[str, Value]) -> Expr:
+    try:
+        return item.fold({n: values[n] if n in values else arch.facts[n] for n in item.names if n in values or n in arch.facts})
+    except KilnError as error:
+        raise PlacedError(item.place, str(error)) from None
+
+
+def condition(parts: Iterable[Expr], arch: Arch, values: Mapping[str, Value]) -> Expr | None:
+    return expr.conjoin([expr.simplified(fold(part, arch, values)) for part in parts])
+
+
+def _unrouted(arch: Arch, variant: Variant, prefer: Expr | None, first: bool) -> str | None:
+    if variant.known_bad:
+        return f"it is known to be bad: {variant.known_bad}"
+    if variant.tuned_for is not None and {arch.name, *arch.tags}.isdisjoint(variant.tuned_for):
+        return f"it is tuned for {', '.join(variant.tuned_for) or 'no arch yet'}"
+    if prefer and not prefer.names:
+        return f"it is preferred where {variant.prefer}"
+    return None if first else "it is left to the tuner"
+
+
+def _macros(arch: Arch, step: Step, params: Mapping[str, Value]) -> dict[str, Value | None]:
+    macros = {**step.defines, **params}
+    for name, value in step.defines.items():
+        if isinstance(value, str) and "{" in value and name not in params:
+            known = ChainMap(dict(params), {"wave_size": step.wave} if step.wave else {}, dict(arch.facts))
+            macros[name] = foreach.substitute(value, known)
+    return macros
+
+
+def _values(kernel: Kernel, macros: Mapping[str, Value | None]) -> dict[str, Value]:
+    """The macros as expressions and templates see them."""
+    values = dict(kernel.values)
+    for name, value in macros.items():
+        values[name] = 1 if value is None else value
+        if isinstance(value, str):
+            with suppress(ValueError):
+                values[name] = int(value, 0)
+    return values
+
+
+def _launch(arch: Arch, kernel: Kernel, step: Step, macros: Mapping[str, Value | None], stem: str) -> Launch:
+    wave_size = int(step.wave or arch.facts["wave_size"])
+    values = _values(kernel, macros)
+    values["wave_size"] = wave_size
+    flags = [*arch.flags, *step.flags]
+    if wave_size != arch.chip.wave_size:
+        flags.append("-mwavefrontsize64")
+    for name, value in macros.items():
+        flags.append(f"-D{name}" if value is None else f"-D{name}={int(value) if isinstance(value, bool) else value}")
+    return Launch(
+        step=step,
+        file=stem + (".cubin" if arch.chip.is_nvidia else ".hsaco"),
+        flags=tuple(flags),
+        values=values,
+        wave_size=wave_size,
+        grid=tuple(_size(dim, arch, values, 1) for dim in step.grid),
+        block=tuple(_size(dim, arch, values, 1) for dim in step.block),
+        lds=_size(step.lds, arch, values, 0) if step.lds else None,
+        passed=None if step.passed is None else tuple(fold(item, arch, values) for item in step.passed),
+    )
+
+
+def _size(item: Expr, arch: Arch, values: Mapping[str, Value], least: int) -> Expr:
+    folded = fold(item, arch, values)
+    value = folded.constant
+    if value is not None and (value != int(value) or value < least):
+        raise PlacedError(item.place, f"'{item}' comes to {value}: it must be a whole number from {least} up")
+    return expr.parse(int(value), item.place) if isinstance(value, float | bool) else folded
+
+
+def _name(variant: str, params: Mapping[str, Value]) -> str:
+    """The variant's name with its params spelt out. A hash stands in for what a file's name cannot hold."""
+    name = variant + "".join(f".{key}-{value}" for key, value in params.items())
+    if params and (len(name) > 100 or not re.fullmatch(r"[\w.-]+", name, re.ASCII)):
+        return re.sub(r"[^\w.-]+", "_", name, flags=re.ASCII)[:90] + "." + files.sha256(name.encode())[:8]
+    return name

@@ -1,0 +1,26 @@
+"""The element types of the manifest."""
+
+
+class DType:
+    __slots__ = ("kind", "numpy", "size")
+
+    def __init__(self, kind: str, size: int, numpy: str) -> None:
+        self.kind = kind
+        self.size = size
+        self.numpy = numpy  # its name in NumPy, or in ml_dtypes
+
+
+DTYPES = {
+    "f64": DType("float", 8, "float64"),
+    "f32": DType("float", 4, "float32"),
+    "f16": DType("float", 2, "float16"),
+    "bf16": DType("float", 2, "bfloat16"),
+    "f8e4m3": DType("float", 1, "float8_e4m3fn"),
+    "f8e5m2": DType("float", 1, "float8_e5m2"),
+    "f8e4m3fnuz": DType("float", 1, "float8_e4m3fnuz"),
+    "f8e5m2fnuz": DType("float", 1, "float8_e5m2fnuz"),
+    **{f"i{bits}": DType("int", bits // 8, f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": DType("uint", bits // 8, f"uint{bits}") for bits in (8, 16, 32, 64)},
+    "bool": DType("uint", 1, "bool"),
+    "ptr": DType("uint", 8, "uint64"),
+}

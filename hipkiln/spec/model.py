@@ -1,0 +1,133 @@
+"""What the matrix and the manifest say, as frozen values."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from hipkiln.errors import Place
+from hipkiln.spec.catalogue import Chip
+from hipkiln.spec.expr import Expr, Value
+
+MATRIX_FILE = "arch_matrix.yaml"
+MANIFEST_FILE = "kernels/manifest.yaml"
+KERNEL_FOLDER = "kernels"
+SOURCE_FOLDER = "kernels/src"
+
+
+@dataclass(frozen=True, eq=False)
+class Arch:
+    name: str  # the whole target id
+    chip: Chip
+    facts: Mapping[str, Value]  # with the built-in and the project's predicates
+    covers: tuple[str, ...]  # for a generic target, the chips that run its code
+    flags: tuple[str, ...]
+    require: tuple[str, ...]
+    optional: bool
+
+    @property
+    def tags(self) -> tuple[str, ...]:
+        """The tags that a source file may carry for this arch, the best first."""
+        return self.chip.name, *self.chip.families
+
+
+@dataclass(frozen=True)
+class Matrix:
+    archs: Mapping[str, Arch]
+    toolchain: str | None
+    fact_names: frozenset[str]
+    tags: frozenset[str]  # every chip and family, in the matrix or in the catalogue
+
+
+class Function(NamedTuple):
+    """`file.py:function`, with the file given from the project's root."""
+
+    file: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.name}"
+
+
+@dataclass(frozen=True)
+class Arg:
+    name: str
+    dtype: str
+    shape: tuple[Expr, ...] | None  # None for a scalar
+    direction: str = "in"
+    stride: Expr | None = None  # elements between rows
+    optional: bool = False
+    alias: str | None = None
+    default: int | float | None = None
+
+    @property
+    def is_pointer(self) -> bool:
+        return self.shape is not None or self.dtype == "ptr"
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    rtol: float | None = None
+    atol: float | None = None
+    exact: bool = False
+
+
+@dataclass(frozen=True)
+class Step:
+    """One launch, and the source that it is compiled from."""
+
+    source: str  # from the project's root, before tags are resolved
+    place: Place
+    symbol: str
+    resolve: bool = True
+    code: str | None = None  # a generator's text, in place of the file
+    flags: tuple[str, ...] = ()
+    defines: Mapping[str, Value | None] = field(default_factory=dict)
+    wave: int | None = None
+    grid: tuple[Expr, ...] = ()
+    block: tuple[Expr, ...] = ()
+    lds: Expr | None = None
+    passed: tuple[Expr, ...] | None = None  # None: the kernel's args, in order
+
+
+@dataclass(frozen=True)
+class Variant:
+    name: str
+    place: Place
+    steps: tuple[Step, ...]
+    call: Function | None
+    requires: tuple[Expr, ...]
+    when: tuple[Expr, ...]
+    prefer: Expr | None
+    tuned_for: tuple[str, ...] | None
+    tune: bool
+    known_bad: str | None
+    params: Mapping[str, tuple[Value, ...]]
+    scratch: tuple[Arg, ...]
+    zero: tuple[str, ...]
+    constants: Mapping[str, bytes]
+    tolerance: Mapping[str, Tolerance]  # by output; "" stands for every other
+    compare: Function | None
+    only: str | None = None  # the arch that a generator made it for
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    place: Place
+    args: tuple[Arg, ...] | None  # None if the manifest does not declare them
+    dimensions: tuple[str, ...]  # the names in shapes and strides, arguments or not
+    values: Mapping[str, Value]  # from for_each
+    requires: Expr | None
+    assume: tuple[Expr, ...]
+    variants: tuple[Variant, ...]
+    reference: Function | str | None  # a function, or the name of a variant
+    inputs: Function | None
+    cases: tuple[Mapping[str, Any], ...]
+    bench: tuple[Mapping[str, Any], ...]
+    cost: Mapping[str, Expr]
+
+
+@dataclass(frozen=True)
+class Spec:
+    matrix: Matrix
+    kernels: Mapping[str, Kernel]

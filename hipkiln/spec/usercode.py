@@ -1,0 +1,69 @@
+"""Find and load the project's own Python: references, generators and fallbacks."""
+
+import importlib.util
+import os
+import posixpath
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from hipkiln.errors import KilnError, suggest
+from hipkiln.spec.model import KERNEL_FOLDER, Function
+
+
+def inside_project(folder: str, name: str) -> str:
+    """The path from the project's root of a file that the YAML names."""
+    path = posixpath.normpath(posixpath.join(folder, name))
+    if posixpath.isabs(path) or path.split("/")[0] == ".." or path.startswith(("-", "@")) or not path.isprintable():
+        raise KilnError(f"{name!r} is outside the project: give a path from {folder}/")
+    return path
+
+
+def locate(text: str, root: Path) -> Function:
+    """Check `file.py:function` without running the file."""
+    match = re.fullmatch(r"(.+\.py):([A-Za-z_]\w*)", text)
+    if not match:
+        raise KilnError(f"cannot read {text!r}: write it like 'reference.py:my_function'")
+    file = inside_project(KERNEL_FOLDER, match[1])
+    if not os.path.isfile(root / file):
+        others = [str(path.relative_to(root / KERNEL_FOLDER)) for path in (root / KERNEL_FOLDER).rglob("*.py")]
+        raise KilnError(f"{file} does not exist{suggest(match[1], others)}")
+    return Function(file, match[2])
+
+
+def load(function: Function, root: Path) -> Callable[..., Any]:
+    """Run the file, with its folder on the import path, and return the function."""
+    path = root / function.file
+    name = "_hipkiln_user_" + re.sub(r"\W", "_", str(path))
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        # Python trusts a .pyc by mtime and size, which would let a quick edit run the old code.
+        sys.dont_write_bytecode, before = True, sys.dont_write_bytecode
+        try:
+            exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
+        except (Exception, SystemExit) as error:
+            del sys.modules[name]
+            raise KilnError(f"cannot load {function.file}: {describe(error, root)}") from None
+        finally:
+            sys.dont_write_bytecode = before
+    members = vars(sys.modules[name])
+    found = members.get(function.name)
+    if not callable(found):
+        known = [key for key, value in members.items() if callable(value)]
+        raise KilnError(f"{function.file} has no function '{function.name}'{suggest(function.name, known)}")
+    return found  # type: ignore[no-any-return]
+
+
+def describe(error: BaseException, root: Path) -> str:
+    """An exception from the project's Python in one line, with the place in the project that raised it."""
+    import traceback
+
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(root / KERNEL_FOLDER)]
+    where = f" at {Path(frames[-1].filename).relative_to(root)}:{frames[-1].lineno}" if frames else ""
+    return f"{type(error).__name__}{where}: {error}"

@@ -1,0 +1,1 @@
+"""hipcc, the embedded clang and nvcc, behind one interface."""
