@@ -38,12 +38,21 @@ class Problems:
         except KilnError as error:
             self.add(place, str(error))
 
+    def any_in(self, file: str) -> bool:
+        return any(place.file == file for place, _ in self._found)
+
     def raise_any(self) -> None:
         lines = [f"{place}: {message}" for place, message in sorted(self._found)]
         if len(lines) > MAX_SHOWN:
             lines[MAX_SHOWN:] = [f"... and {len(lines) - MAX_SHOWN} more"]
         if lines:
             raise KilnError("\n".join(lines))
+
+
+def describe(error: KilnError | OSError) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -14,8 +14,7 @@ def split(target: str) -> tuple[str, dict[str, str]]:
         name, sign = part[:-1], part[-1:]
         if name not in FEATURES or sign not in ("+", "-") or name in features:
             raise ValueError(
-                f"bad feature {part!r} in {target!r}: give each of sramecc and xnack at most once, "
-                "followed by + or -"
+                f"bad feature {part!r} in {target!r}: give each of sramecc and xnack at most once, followed by + or -"
             )
         features[name] = sign
     return (chip_of_version(int(chip)) if chip.isdecimal() else chip), features
@@ -48,3 +47,10 @@ def best_match(device: str, archs: dict[str, tuple[str, ...]]) -> str | None:
         if (own_chip == chip or chip in covers) and own_features.items() <= features.items():
             ranked.append((own_chip == chip, len(own_features), arch))
     return max(ranked)[2] if ranked else None
+
+
+def module_name(arch: str) -> str:
+    """The name of the arch's module in the dispatch package."""
+    chip, features = split(arch)
+    settings = (f"_{name}_{'on' if sign == '+' else 'off'}" for name, sign in sorted(features.items()))
+    return "_" + chip.replace("-", "_") + "".join(settings)

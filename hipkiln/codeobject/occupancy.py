@@ -13,7 +13,10 @@ def limits(chip: Chip, info: KernelInfo, block: int | None, dynamic_lds: int) ->
     """The waves that each resource allows. Without a `block`, the largest that the kernel takes is used."""
     halved = info.wave_size // chip.wave_size  # a wave64 on RDNA takes two rows of the register file
     step = chip.vgpr_step // halved
-    found = {"slots": chip.max_waves, "vgprs": chip.vgprs // halved // (cdiv(max(info.vgprs, 1), step) * step)}
+    found = {
+        "slots": chip.max_waves,
+        "vgprs": chip.vgprs // halved // (cdiv(max(info.vgprs, 1), step) * step),
+    }
     if "gfx9" in chip.families:
         found["sgprs"] = next((waves for most, waves in _SGPR_STEPS if info.sgprs <= most), 7)
     if lds := info.lds_bytes + dynamic_lds:

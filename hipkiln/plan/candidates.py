@@ -3,7 +3,6 @@
 import dataclasses
 import itertools
 import re
-from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
@@ -65,7 +64,9 @@ def expand(arch: Arch, kernel: Kernel, variant: Variant) -> Iterator[Candidate |
 
 def fold(item: Expr, arch: Arch, values: Mapping[str, Value]) -> Expr:
     try:
-        return item.fold({n: values[n] if n in values else arch.facts[n] for n in item.names if n in values or n in arch.facts})
+        return item.fold(
+            {n: values[n] if n in values else arch.facts[n] for n in item.names if n in values or n in arch.facts}
+        )
     except KilnError as error:
         raise PlacedError(item.place, str(error)) from None
 
@@ -88,7 +89,7 @@ def _macros(arch: Arch, step: Step, params: Mapping[str, Value]) -> dict[str, Va
     macros = {**step.defines, **params}
     for name, value in step.defines.items():
         if isinstance(value, str) and "{" in value and name not in params:
-            known = ChainMap(dict(params), {"wave_size": step.wave} if step.wave else {}, dict(arch.facts))
+            known = {**arch.facts, "wave_size": step.wave or arch.facts["wave_size"], **params}
             macros[name] = foreach.substitute(value, known)
     return macros
 

@@ -22,7 +22,7 @@ class Launch:
     passed: tuple[Expr, ...] | None
 
 
-@dataclass(slots=True, frozen=True)
+@dataclass(slots=True, frozen=True, eq=False)
 class Candidate:
     """A variant with one value for each of its params, on an arch where that is legal."""
 

@@ -10,6 +10,7 @@ import ast
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from hipkiln.errors import KilnError
@@ -84,7 +85,10 @@ def _formula(node: ast.expr, tests: dict[str, ast.expr]) -> Formula:
         case ast.Constant():
             return bool(node.value)
         case ast.BoolOp():
-            return ("and" if isinstance(node.op, ast.And) else "or", *(_formula(v, tests) for v in node.values))
+            return (
+                "and" if isinstance(node.op, ast.And) else "or",
+                *(_formula(v, tests) for v in node.values),
+            )
         case ast.UnaryOp(op=ast.Not()):
             return ("not", _formula(node.operand, tests))
         case ast.IfExp():
@@ -113,9 +117,8 @@ def _subject(test: ast.expr) -> tuple[str, int | None, list[Number]] | None:
     match test:
         case ast.Name(id=name):
             return name, None, [0]
-        case (
-            ast.BinOp(ast.Name(id=name), ast.Mod(), ast.Constant(value=int(modulus)))
-            | ast.Call(ast.Name(id="aligned"), [ast.Name(id=name), ast.Constant(value=int(modulus))])
+        case ast.BinOp(ast.Name(id=name), ast.Mod(), ast.Constant(value=int(modulus))) | ast.Call(
+            ast.Name(id="aligned"), [ast.Name(id=name), ast.Constant(value=int(modulus))]
         ) if modulus > 0:
             return name, modulus, []
         case ast.Compare(left, _, [right]):
@@ -153,7 +156,7 @@ def _points(domain: Domain, constants: list[Number], period: int) -> Iterator[Nu
     edges = sorted({0, *constants})
     if domain.real:
         yield from (edges[0] * 2 - 1, edges[-1] * 2 + 1, *edges)
-        yield from ((a + b) / 2 for a, b in zip(edges, edges[1:], strict=False))  # noqa: RUF007
+        yield from ((a + b) / 2 for a, b in pairwise(edges))
         return
     yield from range(math.floor(edges[0]) - period, math.floor(edges[0]))
     for edge in edges:

@@ -1,4 +1,8 @@
-"""The functions that manifest expressions may call, beside `min` and `max`."""
+"""The functions that manifest expressions may call."""
+
+from builtins import max, min  # noqa: UP029
+
+__all__ = ["aligned", "cdiv", "max", "min", "next_pow2"]
 
 
 def cdiv(a: int, b: int) -> int:

@@ -44,7 +44,8 @@ def chips() -> Mapping[str, Chip]:
         fields: dict[str, Any] = dict(vars(found[row.pop("like")])) if "like" in row else {"has": frozenset()}
         has = fields["has"].union(row.pop("has", ())).difference(row.pop("lacks", ()))
         fields |= {key: tuple(value) if isinstance(value, list) else value for key, value in row.items()}
-        found[name] = Chip(**fields | {"name": name, "has": has})
+        fields.update(name=name, has=has)
+        found[name] = Chip(**fields)
     return found
 
 

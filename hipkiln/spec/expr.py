@@ -42,9 +42,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.In: lambda item, items: item in items,
     ast.NotIn: lambda item, items: item not in items,
 }
-_ALLOWED = (
-    "use + - * // %, comparisons, and, or, not, in, 'x if c else y', cdiv, min, max, next_pow2 and aligned"
-)
+_ALLOWED = "use + - * // %, comparisons, and, or, not, in, 'x if c else y', cdiv, min, max, next_pow2 and aligned"
 
 
 class Expr:
@@ -83,7 +81,7 @@ class Expr:
 
     def fold(self, env: Mapping[str, Value]) -> "Expr":
         """Put in the values that `env` has, and work out what can be."""
-        known = tuple((name, type(env[name]), env[name]) for name in self.names if name in env)
+        known: Any = tuple((name, type(env[name]), env[name]) for name in self.names if name in env)
         if not known and (self.names or isinstance(self.tree, ast.Constant)):
             return self
         tree, text, names = _folded(self, known)

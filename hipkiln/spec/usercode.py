@@ -64,6 +64,8 @@ def describe(error: BaseException, root: Path) -> str:
     """An exception from the project's Python in one line, with the place in the project that raised it."""
     import traceback
 
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(root / KERNEL_FOLDER)]
+    frames = [
+        f for f in traceback.extract_tb(error.__traceback__) if Path(f.filename).is_relative_to(root / KERNEL_FOLDER)
+    ]
     where = f" at {Path(frames[-1].filename).relative_to(root)}:{frames[-1].lineno}" if frames else ""
     return f"{type(error).__name__}{where}: {error}"

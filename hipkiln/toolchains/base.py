@@ -45,6 +45,7 @@ class Toolchain(ABC):
         self.version: str = facts["version"]
         self.identity: str = facts["identity"]  # changes with anything that could change an object
         self.demangler: str | None = facts.get("demangler")
+        self.homes: list[str] = facts.get("homes", [str(INCLUDE)])  # where it and the package lie
 
     @abstractmethod
     def adapt(self, flags: tuple[str, ...]) -> tuple[str, ...]:
@@ -59,6 +60,10 @@ class Toolchain(ABC):
         """`folder` is an empty one for temporary files, and `header` comes from `precompile`."""
 
     def can_precompile(self, job: Job, folder: Path) -> bool:
+        return False
+
+    def worth_precompiling(self, name: str) -> bool:
+        """Whether a header is slow to parse, and has a guard that makes including it again harmless."""
         return False
 
     def precompile(self, job: Job, folder: Path, includes: Sequence[str]) -> Compiled:

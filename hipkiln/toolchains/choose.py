@@ -10,6 +10,10 @@ from hipkiln.toolchains import embedded, hipcc, nvcc
 from hipkiln.toolchains.base import CompileError, Toolchain
 
 
+class NotInstalled(KilnError):
+    pass
+
+
 class Toolchains:
     """Finds each vendor's toolchain when an arch first needs it. `pin` is the matrix's `toolchain`."""
 
@@ -51,11 +55,13 @@ class Toolchains:
         for failure in failures:
             print(f"warning: using the embedded toolchain, because {failure}", file=sys.stderr)
         if not self._may_install and not embedded.is_installed():
-            raise KilnError("the embedded toolchain is not installed yet: the first `doit` installs it")
+            raise NotInstalled("the embedded toolchain is not installed yet: the first `doit` installs it")
         try:
             return embedded.load()
         except CompileError as error:
-            raise KilnError(f"the embedded toolchain is damaged: {error}\nDelete {embedded.prefix()} and run again") from None
+            raise KilnError(
+                f"the embedded toolchain is damaged: {error}\nDelete {embedded.prefix()} and run again"
+            ) from None
 
     def _hipccs(self) -> list[str]:
         if self.choice in (None, "hipcc"):

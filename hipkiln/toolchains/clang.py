@@ -13,6 +13,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -25,10 +26,23 @@ PROBE_SOURCE = (
     "#include <hip/hip_runtime.h>\n"
     'extern "C" __global__ void probe(float* x) { x[threadIdx.x] = expf(x[blockIdx.x]); }\n'
 )
+FLAGS = "-fuse-cuid=none"  # every compile has this flag, so in a command it marks the place of them all
 _SOURCE = str(INCLUDE / "empty.hip")
 _MACROS = "HIPKILN_MACROS_GO_HERE"
 _FOLDER = "\0"  # stands for the temporary folder, since no argument can hold it
-_SEARCH = ("-I", "-isystem", "-iquote", "-idirafter", "-internal-isystem", "-internal-externc-isystem", "-cxx-isystem")
+_SEARCH = (
+    "-I",
+    "-isystem",
+    "-iquote",
+    "-idirafter",
+    "-internal-isystem",
+    "-internal-externc-isystem",
+    "-cxx-isystem",
+)
+_GUARDED = re.compile(
+    r"hip/(hip_(runtime|fp16|bf16|bfloat16|fp8|cooperative_groups)|(device|math)_functions)\.h"
+    r"|c?(float|limits|math|stdint|stdio|stdlib)(\.h)?|cstddef|type_traits|utility|algorithm|array"
+)
 _ACTIONS = ("-emit-obj", "-emit-llvm-bc", "-emit-llvm-uselists", "-S")
 _NO_SHARING = ("-debug-info-kind", "-imacros", "-include-pch", "-fmodule", "-fsanitize", "-fprofile")
 
@@ -50,18 +64,21 @@ class Clang(Toolchain):
 
     def command(self, arch: str, flags: Sequence[str]) -> list[str]:
         """The driver's command line, but for the source and the output."""
-        return [*(word.replace("=" + PROBE_ARCH, "=" + arch) for word in self._command), *flags]
+        words = [word.replace("=" + PROBE_ARCH, "=" + arch) for word in self._command]
+        return with_flags(words, flags)
 
     def adapt(self, flags: tuple[str, ...]) -> tuple[str, ...]:
         # Either would put the checkout's path into the object.
         debug = any(flag.startswith("-g") for flag in flags)
-        return ("-fuse-cuid=none", *(["-fdebug-compilation-dir=."] if debug else []), *flags)
+        return (FLAGS, *(["-fdebug-compilation-dir=."] if debug else []), *flags)
 
     def refusal(self, root: Path, arch: str, folder: Path) -> str | None:
         try:
             self._pipeline(Job(root, arch, _SOURCE, self.adapt(())), folder)
         except CompileError as error:
-            other = "HIPKILN_TOOLCHAIN=embedded" if self.name == "hipcc" else "HIPKILN_TOOLCHAIN=hipcc with a newer ROCm"
+            other = (
+                "HIPKILN_TOOLCHAIN=embedded" if self.name == "hipcc" else "HIPKILN_TOOLCHAIN=hipcc with a newer ROCm"
+            )
             said = str(error).partition("error: ")[2].partition(";")[0] or str(error)
             return f"{self.name} ({self.version}) is too old for {arch} ({said.splitlines()[0]}): try {other}"
         return None
@@ -87,6 +104,9 @@ class Clang(Toolchain):
         compiler = self._pipeline(job, folder).jobs[0]
         return self.direct and compiler.count("-include") == 1 and not any(w.startswith(_NO_SHARING) for w in compiler)
 
+    def worth_precompiling(self, name: str) -> bool:
+        return bool(_GUARDED.fullmatch(name))
+
     def precompile(self, job: Job, folder: Path, includes: Sequence[str]) -> Compiled:
         pipeline = self._pipeline(job, folder)
         filled = self._filled(pipeline.jobs[0], Job(job.root, job.arch, _SOURCE, job.flags), folder)
@@ -103,7 +123,7 @@ class Clang(Toolchain):
             if (key := (job.root, job.arch, flags)) not in self._pipelines:
                 jobs, _ = _jobs(self.command(job.arch, [*flags, "-D" + _MACROS]), job.root, folder)
                 compiler = jobs[0]
-                searched = [value for flag, value in zip(compiler, compiler[1:], strict=False) if flag in _SEARCH]  # noqa: RUF007
+                searched = [value for flag, value in pairwise(compiler) if flag in _SEARCH]
                 searched += [word[2:] for word in compiler if word.startswith("-I") and word[2:]]
                 self._pipelines[key] = _Pipeline(jobs, list(dict.fromkeys(searched)))
             return self._pipelines[key]
@@ -130,13 +150,16 @@ class Clang(Toolchain):
         return data
 
 
+def with_flags(command: Sequence[str], flags: Sequence[str]) -> list[str]:
+    index = command.index(FLAGS)
+    return [*command[:index], *flags, *command[index + 1 :]]
+
+
 def is_macro(flag: str) -> bool:
     return flag.startswith(("-D", "-U"))
 
 
-def probe(
-    path: str, command: list[str], reference: Callable[[Job, Path], bytes]
-) -> tuple[dict[str, Any], list[str]]:
+def probe(path: str, command: list[str], reference: Callable[[Job, Path], bytes]) -> tuple[dict[str, Any], list[str]]:
     """Prove by a real compile and link that `command` works, and find every file that its output depends on.
 
     `reference` compiles the way that a user would. The driver's jobs are run directly only if that gives its bytes.
@@ -146,8 +169,12 @@ def probe(
         jobs, banner = _jobs(command, folder, folder)
         (folder / "probe.hip").write_text(PROBE_SOURCE)
         version = re.search(r"clang version \S+", banner)
-        facts: dict[str, Any] = {"path": path, "version": version[0] if version else "clang", "command": command}
-        job = Job(folder, PROBE_ARCH, "probe.hip", ("-fuse-cuid=none",))
+        facts: dict[str, Any] = {
+            "path": path,
+            "version": version[0] if version else "clang",
+            "command": command,
+        }
+        job = Job(folder, PROBE_ARCH, "probe.hip", (FLAGS,))
         expected = reference(job, folder)
         facts |= {"identity": "", "direct": False}
         if _SOURCE in jobs[0] and "-cc1" in jobs[0]:
@@ -161,8 +188,8 @@ def probe(
     hashes = {name: files.file_sha256(name) for name in set(inputs)}
     stable = [word for words in jobs for word in words if _FOLDER not in word and "compilation-dir" not in word]
     # Where the toolchain and the package lie is no part of the identity: the files' contents are.
-    places = [str(INCLUDE), os.path.dirname(os.path.dirname(os.path.realpath(command[0])))]
-    stable = [word.replace(places[0], "").replace(places[1], "") for word in [*command[1:], *stable]]
+    facts["homes"] = homes = [str(INCLUDE), os.path.dirname(os.path.dirname(os.path.realpath(command[0])))]
+    stable = [word.replace(homes[0], "").replace(homes[1], "") for word in [*command[1:], *stable]]
     facts["identity"] = files.digest([stable, [hashes[name] for name in inputs]])
     programs_folder = os.path.dirname(jobs[0][0])
     facts["demangler"] = next(iter(sorted(glob.glob(glob.escape(programs_folder) + "/llvm-cxxfilt*"))), None)

@@ -21,6 +21,22 @@ PACKAGES = (
 # Their dependencies are a whole ROCm. Only the device libraries and one header are needed.
 BARE_PACKAGES = ("rocm-device-libs ==6.4.3", "hip-runtime-amd ==6.3.3")
 _UNUSED = "compiler-rt"  # host runtimes, a quarter of the download
+# The prelude has what these declare, so an empty file stands in for each.
+_EMPTY_HEADERS = (
+    *(f"hip/{name}.h" for name in ("hip_runtime", "hip_fp16", "hip_bfloat16", "hip_vector_types")),
+    *(f"hip/{name}.h" for name in ("hip_common", "hip_cooperative_groups", "device_functions", "math_functions")),
+    *(f"{name}.h" for name in ("float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")),
+    *(f"c{name}" for name in ("float", "limits", "math", "stddef", "stdint", "stdio", "stdlib", "string")),
+)
+
+
+class Embedded(clang.Clang):
+    def adapt(self, flags: tuple[str, ...]) -> tuple[str, ...]:
+        # Clang no longer tells the preprocessor the wave size, and AMD's header needs it.
+        return super().adapt((*flags, "-D__HIPKILN_WAVE64__") if "-mwavefrontsize64" in flags else flags)
+
+    def worth_precompiling(self, name: str) -> bool:
+        return False  # the prelude, which every precompiled header holds, has it all
 
 
 def prefix() -> Path:
@@ -48,14 +64,19 @@ def load() -> clang.Clang:
         f"--rocm-device-lib-path={prefix()}/lib/amdgcn/bitcode",
         *("-isystem", str(INCLUDE / "embedded"), "-isystem", str(prefix() / "hip")),
         *("-include", str(INCLUDE / "embedded/prelude.h")),
+        clang.FLAGS,
     ]
 
     def reference(job: Job, folder: Path) -> bytes:
-        run([*command, *job.flags, "-x", "hip", job.source, "-o", "probe.out"], folder)
+        run([*command, "-x", "hip", job.source, "-o", "probe.out"], folder)
         return (folder / "probe.out").read_bytes()
 
-    facts = remembered([command, environment("CCC_", "CLANG_")], lambda: clang.probe(path, command, reference))
-    return clang.Clang("embedded", facts)
+    def probe() -> tuple[dict[str, Any], list[str]]:
+        for name in _EMPTY_HEADERS:
+            files.write(prefix() / "hip" / name, b"")
+        return clang.probe(path, command, reference)
+
+    return Embedded("embedded", remembered([command, environment("CCC_", "CLANG_")], probe))
 
 
 def install() -> None:

@@ -18,7 +18,15 @@ from typing import Any
 from hipkiln.toolchains import clang
 from hipkiln.toolchains.base import CompileError, Job, environment, remembered, run
 
-PREFIXES = ("/opt/rocm", "/opt/rocm/core", "/opt/rocm-*", "/opt/rocm/core-*", "/usr/lib64/rocm", "/usr/local", "/usr")
+PREFIXES = (
+    "/opt/rocm",
+    "/opt/rocm/core",
+    "/opt/rocm-*",
+    "/opt/rocm/core-*",
+    "/usr/lib64/rocm",
+    "/usr/local",
+    "/usr",
+)
 _ENV = {"HIP_PLATFORM": "amd"}  # with nvcc on the PATH and no AMD card, hipcc would choose NVIDIA
 
 
@@ -47,7 +55,7 @@ def load(path: str) -> clang.Clang:
 
 
 def _probe(path: str) -> tuple[dict[str, Any], list[str]]:
-    arguments = ["--genco", f"--offload-arch={clang.PROBE_ARCH}", "-fuse-cuid=none", "probe.hip", "-o", "probe.out"]
+    arguments = ["--genco", f"--offload-arch={clang.PROBE_ARCH}", clang.FLAGS, "probe.hip", "-o", "probe.out"]
     with tempfile.TemporaryDirectory() as name:
         (Path(name) / "probe.hip").write_text(clang.PROBE_SOURCE)
         try:
@@ -61,7 +69,7 @@ def _probe(path: str) -> tuple[dict[str, Any], list[str]]:
     def reference(job: Job, folder: Path) -> bytes:
         if expected is not None:
             return expected
-        run([*command, *job.flags, "-x", "hip", job.source, "-o", "probe.out"], folder)
+        run([*command, "-x", "hip", job.source, "-o", "probe.out"], folder)
         return (folder / "probe.out").read_bytes()
 
     return clang.probe(path, command, reference)
@@ -84,7 +92,7 @@ def _clang_command(said: str) -> list[str]:
         if word in ("-o", "-x"):
             next(rest, None)
         elif word.startswith(("-", "/")) or "/" not in command[-1] or len(command) == 1:
-            command += [word] if word not in ("probe.hip", "-fuse-cuid=none") else []
+            command += [word] if word != "probe.hip" else []
         elif word != "probe.hip":
             command[-1] += " " + word  # the rest of an unquoted path
-    return command
+    return command if clang.FLAGS in command else [*command, clang.FLAGS]

@@ -1,0 +1,46 @@
+"""What the benchmarks share: throwaway projects, and running a command for its time and memory."""
+
+import os
+import platform
+import subprocess
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import yaml
+
+DOIT = [sys.executable, "-m", "doit"]
+CORES = len(os.sched_getaffinity(0))
+
+
+class Usage(NamedTuple):
+    seconds: float
+    megabytes: float
+    status: int
+
+
+def machine() -> str:
+    names = [line.partition(": ")[2] for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
+    return f"{CORES} cores of {names[0] if names else platform.machine()}, Python {platform.python_version()}"
+
+
+def write_project(root: Path, archs: Sequence[str], kernels: Mapping[str, object]) -> None:
+    (root / "kernels/src").mkdir(parents=True, exist_ok=True)
+    (root / "dodo.py").write_text("from hipkiln.tasks import *  # noqa: F403\n")
+    (root / "arch_matrix.yaml").write_text(yaml.safe_dump({"version": 1, "archs": list(archs)}))
+    (root / "kernels/manifest.yaml").write_text(yaml.safe_dump({"version": 1, "kernels": kernels}, sort_keys=False))
+
+
+def measure(command: Sequence[str], cwd: Path, *, check: bool = True, **env: str) -> Usage:
+    """The command's output goes to log.txt in `cwd`."""
+    with open(cwd / "log.txt", "wb") as log:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, cwd=cwd, env=os.environ | env, stdout=log, stderr=log)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - start
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if check and process.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{(cwd / 'log.txt').read_text()[-3000:]}")
+    return Usage(seconds, usage.ru_maxrss / 1024, process.returncode)

@@ -1,0 +1,226 @@
+"""Keep build/ true to the plan: objects, the record of each, and a hash manifest for each arch.
+
+Freshness rests on the records alone. One is written after its object, and names the hashes of the object and of
+everything that went into it, so no order of kills, edits and reverts can make it vouch for other bytes.
+"""
+
+import json
+import os
+import shutil
+import threading
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from hipkiln import files
+from hipkiln.build import verify
+from hipkiln.build.cache import Cache
+from hipkiln.build.compiler import Compiler, Record
+from hipkiln.build.sources import Source
+from hipkiln.codeobject import KernelInfo, symbols
+from hipkiln.errors import KilnError, describe
+from hipkiln.plan.model import Candidate, Cell, Launch
+from hipkiln.project import Project
+from hipkiln.spec.model import Arch
+from hipkiln.toolchains.base import CompileError, Job
+from hipkiln.toolchains.choose import Toolchains
+
+MANIFEST_VERSION = 1
+
+
+class Unit(NamedTuple):
+    """What one task builds."""
+
+    cell: Cell
+    candidate: Candidate
+
+    @property
+    def name(self) -> str:
+        return f"{self.cell.arch.name}:{self.cell.kernel.name}:{self.candidate.name}"
+
+
+class Builder:
+    def __init__(self, project: Project, may_install: bool = True) -> None:
+        self.project = project
+        self.cache = Cache()
+        self.toolchains = Toolchains(project.spec.matrix.toolchain, may_install)
+        self.failures: dict[str, str] = {}  # by unit
+        self.warnings: dict[str, str] = {}
+        self.compiled: set[str] = set()
+        self.restored: set[str] = set()
+        self._compilers: dict[str, Compiler] = {}
+        self._states: dict[str, list[dict[str, Any]] | str] = {}  # a unit's artifacts, or why it is stale
+        self._lock = threading.RLock()
+
+    def units(self, arch: str, kernel: str | None = None) -> Iterator[Unit]:
+        for cell in [self.project.plan[arch][kernel]] if kernel else self.project.plan[arch].values():
+            yield from (Unit(cell, candidate) for candidate in cell.candidates if candidate.launches)
+
+    def compiler(self, arch: Arch) -> Compiler:
+        """Raises KilnError if there is none."""
+        with self._lock:
+            toolchain = self.toolchains.for_arch(arch)
+            if toolchain.name not in self._compilers:
+                self._compilers[toolchain.name] = Compiler(toolchain, self.project.root, self.project.state, self.cache)
+            return self._compilers[toolchain.name]
+
+    def refusal(self, arch: Arch) -> str | None:
+        """Why the arch cannot be built here."""
+        try:
+            compiler = self.compiler(arch)
+        except KilnError as error:
+            return str(error)
+        with compiler.workspace() as folder:
+            return compiler.toolchain.refusal(self.project.root, arch.name, folder)
+
+    def staleness(self, unit: Unit) -> str | None:
+        """Why the unit must be built, or None if it is current."""
+        if (name := unit.name) not in self._states:
+            try:
+                self._states[name] = [self._current(unit, launch) for launch in unit.candidate.launches]
+            except KilnError as error:
+                self._states[name] = str(error)
+        return state if isinstance(state := self._states[name], str) else None
+
+    def artifacts(self, unit: Unit) -> list[dict[str, Any]]:
+        """The unit's rows of the hash manifest, if it is current."""
+        self.staleness(unit)
+        return [] if isinstance(state := self._states[unit.name], str) else state
+
+    def build(self, unit: Unit, use_cache: bool = True) -> None:
+        """A failure is recorded and not raised, so that the other units and the manifest are still made."""
+        folder = self.project.build / unit.cell.arch.name
+        try:
+            for buffer, file in unit.candidate.constants.items():
+                files.write(folder / file, unit.candidate.variant.constants[buffer])
+            self._states[unit.name] = [self._build(unit, launch, use_cache) for launch in unit.candidate.launches]
+        except (KilnError, OSError) as error:
+            self._states[unit.name] = self.failures[unit.name] = describe(error)
+            for launch in unit.candidate.launches:
+                files.remove(folder / launch.file)
+
+    def write_manifest(self, arch: Arch) -> None:
+        """List what is current, and remove what the plan no longer has."""
+        with self._lock:
+            toolchain = self.compiler(arch).toolchain
+            head = {
+                "version": MANIFEST_VERSION,
+                "arch": arch.name,
+                "toolchain": {
+                    "name": toolchain.name,
+                    "version": toolchain.version,
+                    "id": toolchain.identity[:16],
+                },
+            }
+            units = list(self.units(arch.name))
+            rows = ",\n".join(f"  {json.dumps(row)}" for unit in units for row in self.artifacts(unit))
+            text = f'{json.dumps(head)[:-1]}, "artifacts": [\n{rows}\n]}}\n'
+            folder = self.project.build / arch.name
+            files.write(folder / "manifest.json", text.encode())
+            objects = {launch.file for unit in units for launch in unit.candidate.launches}
+            constants = {file for unit in units for file in unit.candidate.constants.values()}
+            _sweep(f"{folder}", {"manifest.json", "src", *objects, *constants})
+            _sweep(f"{folder}/src", {file.rpartition(".")[0] + ".hip" for file in objects})
+            _sweep(self._records(arch.name), objects)
+
+    def withdraw(self, arch: Arch) -> None:
+        """Without a compiler nothing can be shown to be current, so no manifest may say that it is."""
+        files.remove(self.project.build / arch.name / "manifest.json")
+
+    def finish(self) -> None:
+        """Remove the archs that have left the matrix, and what this or a killed run left behind."""
+        for folder in (self.project.state / "records").glob("*"):
+            if folder.name not in self.project.plan:
+                shutil.rmtree(self.project.build / folder.name, ignore_errors=True)
+                shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(self.project.state / "tmp", ignore_errors=True)
+        self.cache.trim()
+
+    def job(self, unit: Unit, launch: Launch) -> tuple[Compiler, Source, Job]:
+        compiler = self.compiler(unit.cell.arch)
+        source = self.project.sources.source(unit.cell, unit.candidate.variant.name, launch)
+        flags = compiler.toolchain.adapt((*source.flags, *launch.flags))
+        return compiler, source, Job(self.project.root, unit.cell.arch.name, source.path, flags)
+
+    def _records(self, arch: str) -> str:
+        return f"{self.project.state}/records/{arch}"
+
+    def _current(self, unit: Unit, launch: Launch) -> dict[str, Any]:
+        """Raises KilnError with the reason if the artifact is not current."""
+        compiler, source, job = self.job(unit, launch)
+        record: Record | None = files.read_sealed(f"{self._records(job.arch)}/{launch.file}")
+        if record is None:
+            raise KilnError("it has not been built")
+        if record["request"] != (request := compiler.request(job)):
+            parts = (
+                "hipkiln's record format",
+                "the toolchain",
+                "the arch",
+                "the choice of source",
+                "the flags",
+            )
+            part = next(part for part, old, new in zip(parts, record["request"], request, strict=False) if old != new)
+            raise KilnError(f"{part} changed")
+        if source.text is not None and files.sha256(source.text) != record["inputs"]["files"][source.path]:
+            raise KilnError(f"{source.template or 'its generator'} now gives other text")
+        if change := compiler.watcher.change(record["inputs"]):
+            raise KilnError(change)
+        folder = f"{self.project.build}/{job.arch}"
+        if files.file_sha256(f"{folder}/{launch.file}") != record["sha256"]:
+            raise KilnError("its object is missing or damaged")
+        for buffer, file in unit.candidate.constants.items():
+            if files.read(f"{folder}/{file}") != unit.candidate.variant.constants[buffer]:
+                raise KilnError(f"its constant buffer {buffer} has changed")
+        return self._artifact(unit, launch, source, job, record)
+
+    def _build(self, unit: Unit, launch: Launch, use_cache: bool) -> dict[str, Any]:
+        compiler, source, job = self.job(unit, launch)
+        os.makedirs(self._records(job.arch), exist_ok=True)  # marks the arch's folder as the build's own
+        if source.text is not None:
+            files.write(self.project.root / source.path, source.text)
+            compiler.watcher.forget(source.path)
+        try:
+            record, data, compiled = compiler.obtain(job, use_cache)
+        except CompileError as error:
+            raise KilnError(f"{error}\n(rendered from {source.template})" if source.template else error) from None
+        (self.compiled if compiled else self.restored).add(unit.name)
+        if record["warnings"].strip():
+            self.warnings[unit.name] = record["warnings"]
+        artifact = self._artifact(unit, launch, source, job, record)
+        files.write(self.project.build / job.arch / launch.file, data)
+        files.write_sealed(f"{self._records(job.arch)}/{launch.file}", record)
+        return artifact
+
+    def _artifact(self, unit: Unit, launch: Launch, source: Source, job: Job, record: Record) -> dict[str, Any]:
+        cell, candidate = unit
+        kernels = [KernelInfo(*row) for row in record["kernels"]]
+        try:
+            info = symbols.find(launch.step.symbol, kernels, self.compiler(cell.arch).toolchain.demangler)
+            verify.check(cell, candidate, launch, info)
+        except KilnError as error:
+            raise KilnError(f"{candidate.variant.place}: {source.template or source.path}: {error}") from None
+        optional = {
+            "template": source.template,
+            "params": candidate.params,
+            "constants": {
+                name: {"file": file, "sha256": files.sha256(candidate.variant.constants[name])}
+                for name, file in candidate.constants.items()
+            },
+        }
+        return {
+            "kernel": cell.kernel.name,
+            "variant": candidate.name,
+            "symbol": info.symbol,
+            "source": source.path,
+            "file": launch.file,
+            "sha256": record["sha256"],
+            "flags": job.flags,
+            **{key: value for key, value in optional.items() if value},
+            "resources": verify.resources(cell, launch, info),
+        }
+
+
+def _sweep(folder: str, wanted: set[str]) -> None:
+    if os.path.isdir(folder):
+        for name in set(os.listdir(folder)) - wanted:
+            if not os.path.isdir(path := f"{folder}/{name}"):
+                files.remove(path)

@@ -1,0 +1,139 @@
+"""Get the object for one request: from the cache if it has one that still holds, otherwise from the compiler."""
+
+import os
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, TypedDict
+
+from hipkiln import codeobject, files
+from hipkiln.build import scan
+from hipkiln.build.cache import Cache
+from hipkiln.build.headers import Header, Headers
+from hipkiln.build.inputs import Inputs, Unsettled, Watcher
+from hipkiln.toolchains.base import Compiled, CompileError, Job, Toolchain
+
+FORMAT = 1  # of a record; raise it when the same request could give other bytes or other facts
+_ATTEMPTS = 4
+
+
+class Record(TypedDict):
+    """How an object was made."""
+
+    request: list[Any]
+    inputs: Inputs
+    sha256: str
+    kernels: list[Any]  # KernelInfo, as lists
+    warnings: str
+
+
+class Compiler:
+    """`state` is a folder of the project's own, for temporary files and lists of system headers."""
+
+    def __init__(self, toolchain: Toolchain, root: Path, state: Path, cache: Cache) -> None:
+        self.toolchain = toolchain
+        self.watcher = Watcher(root, toolchain.homes, state / "headers", cache)
+        self._temp = state / "tmp"
+        self._cache = cache
+        self._headers = Headers(toolchain, self.watcher, self._precompiled)
+        self._locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
+        self._kept: set[str] = set()
+
+    def request(self, job: Job) -> list[Any]:
+        return [FORMAT, self.toolchain.identity, job.arch, job.source, list(job.flags)]
+
+    def obtain(self, job: Job, use_cache: bool = True) -> tuple[Record, bytes, bool]:
+        """The record, the object, and whether the compiler had to run."""
+        request = self.request(job)
+        with self._locks[job]:
+            if use_cache and (found := self._cached(files.digest([request, self.watcher.sha256(job.source)]))):
+                return *found, False
+            with self.workspace() as folder:
+                compiled, inputs = self._compile(job, folder)
+            kernels = [
+                list(info._replace(vgpr_spills=compiled.spills.get(info.symbol, info.vgpr_spills)))
+                for info in codeobject.read_kernels(compiled.data)
+            ]
+            sha256 = files.sha256(compiled.data)
+            record = Record(request=request, inputs=inputs, sha256=sha256, kernels=kernels, warnings=compiled.messages)
+            self._store(files.digest([request, inputs["files"][job.source]]), record, compiled.data)
+            return record, compiled.data, True
+
+    @contextmanager
+    def workspace(self) -> Iterator[Path]:
+        self._temp.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=self._temp, ignore_cleanup_errors=True) as name:
+            yield Path(name)
+
+    def _compile(self, job: Job, folder: Path) -> tuple[Compiled, Inputs]:
+        folders = _include_folders(job.flags)
+        expected = scan.reachable(job.root, job.source, folders)
+        before = self.watcher.before(expected)
+        if self.toolchain.can_precompile(job, folder) and (choice := self._headers.choose(job, folders)):
+            reduced, header = choice
+            with suppress(CompileError, Unsettled):  # the plain path has the last word
+                compiled = self.toolchain.compile(reduced, folder, header.path)
+                held = self.watcher.system(header.inputs["system"])
+                assert held is not None
+                read = [*compiled.read, *map(self.watcher.real, held["files"])]
+                compiled = Compiled(compiled.data, compiled.messages, read, compiled.searched)
+                return compiled, self.watcher.after(before, compiled, job.source, held["files"])
+        return self._settled(lambda: self.toolchain.compile(job, folder), expected, job.source)
+
+    def _settled(self, run: Callable[[], Compiled], expected: set[str], source: str | None) -> tuple[Compiled, Inputs]:
+        for attempt in range(_ATTEMPTS):
+            before = self.watcher.before(expected)
+            compiled = run()
+            try:
+                return compiled, self.watcher.after(before, compiled, source)
+            except Unsettled as error:
+                expected = expected.union(error.paths)
+                if attempt == _ATTEMPTS - 1:
+                    raise CompileError(f"{error.paths[0]} kept changing during the compile: run again") from None
+        raise AssertionError
+
+    def _precompiled(self, job: Job, includes: Sequence[str]) -> Header | None:
+        # A precompiled header holds absolute paths, so the homes are in its key.
+        key = files.digest(["header", self.request(job), includes, self.toolchain.homes])
+        if found := self._cached(key):
+            record, data = found
+        else:
+            try:
+                with self.workspace() as folder:
+                    compiled, inputs = self._settled(
+                        lambda: self.toolchain.precompile(job, folder, includes), set(), None
+                    )
+            except CompileError:
+                return None
+            if inputs["files"] or compiled.messages:  # one of the project's headers took a system header's place
+                return None
+            data = compiled.data
+            record = Record(request=[], inputs=inputs, sha256=files.sha256(data), kernels=[], warnings="")
+            self._store(key, record, data)
+        path = self._temp / f"{os.urandom(8).hex()}.pch"
+        files.write(path, data)
+        return Header(path, record["inputs"])
+
+    def _cached(self, key: str) -> tuple[Record, bytes] | None:
+        for record in self._cache.entries(key):
+            if not self.watcher.change(record["inputs"]) and (data := self._cache.get(record["sha256"])):
+                self._store(key, record, None)
+                return record, data
+        return None
+
+    def _store(self, key: str, record: Record, data: bytes | None) -> None:
+        if (system := record["inputs"]["system"]) not in self._kept:
+            self.watcher.keep(system)
+            self._kept.add(system)
+        if data is not None:
+            self._cache.put(data)
+        self._cache.add(key, record)
+
+
+def _include_folders(flags: Sequence[str]) -> list[str]:
+    """In the order in which they are searched for a quoted name."""
+    kinds = ("-iquote", "-I", "-isystem", "-idirafter")
+    return [flag[len(kind) :] for kind in kinds for flag in flags if flag.startswith(kind)]

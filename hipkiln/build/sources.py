@@ -1,0 +1,80 @@
+"""Find each launch's source for an arch, and render it if it is a template or a generator's text."""
+
+import os
+import posixpath
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from hipkiln.errors import KilnError, Problems, suggest
+from hipkiln.plan.model import Cell, Launch, Plan
+from hipkiln.spec.model import SOURCE_FOLDER, Arch, Step
+
+if TYPE_CHECKING:
+    from hipkiln.build.templates import Templates
+
+BUILD_FOLDER = "build"
+
+
+class Source(NamedTuple):
+    path: str  # what is compiled, from the project's root
+    template: str | None = None
+    text: bytes | None = None  # what `path` must hold, if the build makes it
+    flags: tuple[str, ...] = ()
+
+
+class Sources:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._listings: dict[str, frozenset[str]] = {}
+
+    def check(self, plan: Plan, problems: Problems) -> None:
+        """Record every source that does not exist."""
+        missing: dict[tuple[str, object], tuple[Step, dict[str, None]]] = {}
+        for arch, cells in plan.items():
+            for cell in cells.values():
+                for step in (launch.step for candidate in cell.candidates for launch in candidate.launches):
+                    if step.code is None and not self.resolve(cell.arch, step):
+                        missing.setdefault((step.source, step.place), (step, {}))[1][arch] = None
+        for step, archs in missing.values():
+            folder, name = posixpath.split(step.source)
+            advice = suggest(name, self._listing(folder)) or ": add it, or set 'source'"
+            problems.add(step.place, f"{step.source} does not exist, and {', '.join(archs)} would need it{advice}")
+
+    def choices(self, arch: Arch, step: Step) -> list[str]:
+        """The files that could serve, the best first: chip, families, base. Each may be a template."""
+        stem, extension = posixpath.splitext(step.source.removesuffix(".j2"))
+        endings = (".j2", "") if step.source.endswith(".j2") else ("", ".j2")
+        tags = [f".{tag}" for tag in arch.tags] if step.resolve else []
+        return [f"{stem}{tag}{extension}{ending}" for tag in (*tags, "") for ending in endings]
+
+    def resolve(self, arch: Arch, step: Step) -> str | None:
+        listing = self._listing(step.source.rpartition("/")[0])
+        return next((path for path in self.choices(arch, step) if path.rpartition("/")[2] in listing), None)
+
+    def source(self, cell: Cell, variant: str, launch: Launch) -> Source:
+        made = f"{BUILD_FOLDER}/{cell.arch.name}/src/{launch.file.rpartition('.')[0]}.hip"
+        if launch.step.code is not None:
+            return Source(made, None, launch.step.code.encode(), (f"-iquote{SOURCE_FOLDER}",))
+        path = self.resolve(cell.arch, launch.step)
+        if path is None:
+            raise KilnError(f"{launch.step.source} does not exist")
+        if not path.endswith(".j2"):
+            return Source(path)
+        values = {**cell.arch.facts, "kernel": cell.kernel.name, "variant": variant, **launch.values}
+        return Source(made, path, self._templates.render(path, values).encode(), (f"-iquote{posixpath.dirname(path)}",))
+
+    @cached_property
+    def _templates(self) -> "Templates":
+        from hipkiln.build.templates import Templates
+
+        return Templates(self._root)
+
+    def _listing(self, folder: str) -> frozenset[str]:
+        if folder not in self._listings:
+            try:
+                with os.scandir(self._root / folder) as entries:
+                    self._listings[folder] = frozenset(entry.name for entry in entries if entry.is_file())
+            except OSError:
+                self._listings[folder] = frozenset()
+        return self._listings[folder]

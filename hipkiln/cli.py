@@ -1,0 +1,29 @@
+"""The `hipkiln` command: what is not a build step."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+import hipkiln
+from hipkiln.commands import doctor, explain
+from hipkiln.errors import KilnError, describe
+
+COMMANDS = {"doctor": doctor, "explain": explain}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="hipkiln", description="Builds and checks run through doit: see `doit list`.")
+    parser.add_argument("--version", action="version", version=f"hipkiln {hipkiln.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.configure(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        return int(options.run(options))
+    except (KilnError, OSError) as error:
+        print(describe(error), file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130

@@ -1,0 +1,1 @@
+"""One file for each `hipkiln` command, with `configure(parser)` and `run(options)`."""

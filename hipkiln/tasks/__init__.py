@@ -1,0 +1,26 @@
+"""The pipeline as doit tasks. A project's dodo.py is one line: `from hipkiln.tasks import *`."""
+
+import os
+from collections.abc import Iterator
+
+from doit.task import Task
+
+from hipkiln.tasks import graph
+from hipkiln.tasks.reporter import Reporter
+
+__all__ = ["DOIT_CONFIG", "task_hipkiln"]
+
+DOIT_CONFIG = {
+    "default_tasks": ["compile", "dispatch"],
+    "num_process": len(os.sched_getaffinity(0)),
+    "par_type": "thread",
+    "continue": True,
+    "reporter": Reporter,
+    # The build decides freshness from its own records. doit's state would only be something for a kill to damage.
+    "backend": "sqlite3",
+    "dep_file": ":memory:",
+}
+
+
+def task_hipkiln() -> Iterator[Task]:
+    yield from graph.tasks()

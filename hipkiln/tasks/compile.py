@@ -1,0 +1,128 @@
+"""The `compile` tasks: what they check first, and what they say at the end."""
+
+import atexit
+import re
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import zip_longest
+
+from hipkiln.build.builder import Builder, Unit
+from hipkiln.errors import KilnError
+from hipkiln.project import Project
+from hipkiln.spec.model import Arch
+from hipkiln.tasks.selection import Goal
+
+
+class Compilation:
+    def __init__(self, project: Project, runs: bool, always: bool) -> None:
+        self._runs = runs
+        self.project = project
+        self._always = always
+        self._refusals: dict[str, str | None] = {}
+        self._said: set[str] = set()
+        self._lock = threading.RLock()
+
+    @cached_property
+    def builder(self) -> Builder:
+        builder = Builder(self.project)
+        if self._runs:
+            atexit.register(builder.finish)  # doit's teardown would run in each thread, while others still work
+        return builder
+
+    def prepare(self, goals: Sequence[Goal]) -> None:
+        """Before anything is built: stop if a compiler is missing, and name the archs that it cannot build."""
+        archs = {arch.name: arch for goal in goals for arch in self._archs(goal)}.values()
+        for arch in archs:
+            if not arch.optional:
+                self.builder.compiler(arch)
+        for arch in archs:
+            self.refusal(arch)
+
+    def refusal(self, arch: Arch) -> str | None:
+        """Why the arch cannot be built here. It is said once."""
+        with self._lock:
+            if arch.name not in self._refusals:
+                units = list(self.builder.units(arch.name))
+                proven = bool(units) and any(not self.builder.staleness(unit) for unit in units)
+                reason = self._refusals[arch.name] = None if proven else self.builder.refusal(arch)
+                if reason:
+                    print(f"{arch.name}: {'blocked' if arch.optional else 'error'}: {reason}", file=sys.stderr)
+            return self._refusals[arch.name]
+
+    def units(self, goals: Sequence[Goal], only_stale: bool = False) -> list[Unit]:
+        """Kernel by kernel, so that the archs' headers are precompiled side by side."""
+        by_arch: defaultdict[str, dict[str, Unit]] = defaultdict(dict)
+        for goal in goals:
+            for arch in self._archs(goal):
+                for unit in self.builder.units(arch.name, goal.kernel):
+                    if goal.candidate in (None, unit.candidate.name) and not (only_stale and self.is_current(unit)):
+                        by_arch[arch.name][unit.name] = unit
+        return [unit for row in zip_longest(*(units.values() for units in by_arch.values())) for unit in row if unit]
+
+    def task_names(self, goal: Goal, existing: Collection[str]) -> list[str]:
+        return [name for unit in self.units([goal]) if (name := f"compile:{unit.name}") in existing]
+
+    def is_current(self, unit: Unit) -> bool:
+        """Whether there is nothing to do for it."""
+        return bool(self.refusal(unit.cell.arch)) or not (self._always or self.builder.staleness(unit))
+
+    def build(self, unit: Unit) -> None:
+        if not self.refusal(unit.cell.arch):
+            self.builder.build(unit, use_cache=not self._always)
+
+    def finish(self, goal: Goal) -> None:
+        """Write the manifests, and raise KilnError if anything in the goal is not built."""
+        if goal.candidate:
+            for unit in self.units([goal], only_stale=True):
+                self.build(unit)
+        self.record(goal)
+        refused = [arch for arch in self._archs(goal) if self.refusal(arch)]
+        units = [unit for unit in self.units([goal]) if unit.cell.arch not in refused]
+        failed = [unit for unit in units if unit.name in self.builder.failures]
+        with self._lock:
+            self._say("warning", units, self.builder.warnings)
+            self._say("error", failed, self.builder.failures)
+        counts = {
+            "compiled": sum(unit.name in self.builder.compiled for unit in units if unit not in failed),
+            "from the cache": sum(unit.name in self.builder.restored for unit in units if unit not in failed),
+            "failed": len(failed),
+        }
+        counts["up to date"] = len(units) - sum(counts.values())
+        parts = [f"{count} {word}" for word, count in counts.items() if count]
+        parts += [f"{arch.name} {'blocked' if arch.optional else 'cannot be built'}" for arch in refused]
+        summary = ", ".join(parts) or "nothing to build"
+        if failed or not all(arch.optional for arch in refused):
+            raise KilnError(summary)
+        print(f"{goal.name}: {summary}\n", end="", flush=True)
+
+    def record(self, goal: Goal) -> None:
+        for arch in self._archs(goal):
+            if self.refusal(arch):
+                self.builder.withdraw(arch)
+            else:
+                self.builder.write_manifest(arch)
+
+    def _archs(self, goal: Goal) -> list[Arch]:
+        archs = self.project.spec.matrix.archs
+        return [archs[goal.arch]] if goal.arch else list(archs.values())
+
+    def _say(self, kind: str, units: Iterable[Unit], messages: Mapping[str, str]) -> None:
+        """Print each message once, with everything that it applies to."""
+        groups: dict[str, tuple[str, defaultdict[str, list[str]]]] = {}
+        for unit in units:
+            if unit.name in messages and (mark := kind + unit.name) not in self._said:
+                self._said.add(mark)
+                text = re.sub(
+                    r"(?m)^\d+ (error|warning)s? .*(generated|detected).*\n?", "", messages[unit.name]
+                ).strip()
+                # Rendered files lie in a folder for each arch, under each candidate's name.
+                key = re.sub(r"build/[^/\s]+/src/\S+?\.hip", "", text).replace(unit.cell.arch.name, "")
+                archs = groups.setdefault(key, (text, defaultdict(list)))[1]
+                archs[f"{unit.cell.kernel.name}:{unit.candidate.name}"].append(unit.cell.arch.name)
+        for text, archs in groups.values():
+            names = [f"{name} on {', '.join(found)}" for name, found in archs.items()]
+            more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+            print(f"\n{kind} in {'; '.join(names[:5])}{more}:\n{text}\n", file=sys.stderr, flush=True)
