@@ -55,7 +55,9 @@ def compare(root: Path, variants: int, repeats: int) -> None:
     assert f"{variants} up to date" in (ours / "log.txt").read_text()
     mine, peer = (statistics.median(run[side].seconds for run in runs) for side in (0, 1))
     memory = max(run[0].megabytes for run in runs)
-    print(f"{variants} variants: hipkiln {mine:.2f} s, {memory:.0f} MB; bare doit {peer:.2f} s; ratio {mine / peer:.2f}")
+    print(
+        f"{variants} variants: hipkiln {mine:.2f} s, {memory:.0f} MB; bare doit {peer:.2f} s; ratio {mine / peer:.2f}"
+    )
 
 
 def main() -> None:

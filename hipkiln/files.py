@@ -11,6 +11,7 @@ from typing import IO, Any
 
 StrPath = str | Path
 Signature = tuple[int, int, int, int]
+Seen = dict[str, str | None]  # what `look` gave
 TEMP_PREFIX = ".tmp-"
 
 
@@ -40,6 +41,31 @@ def file_sha256(path: StrPath) -> str | None:
             return result.hexdigest()
     except OSError:
         return None
+
+
+def listing(folder: StrPath) -> list[str]:
+    """The names of the files in a folder."""
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entry.name for entry in entries if entry.is_file())
+    except OSError:
+        return []
+
+
+def matching(root: Path, pattern: str) -> list[str]:
+    """The files that a glob matches, and those in the folders that it matches."""
+    import glob
+
+    matches = [root / match for match in glob.glob(pattern, root_dir=root, recursive=True)]
+    paths = {path for match in matches for path in (match, *match.rglob("*")) if path.is_file()}
+    return sorted(os.path.relpath(path, root) for path in paths if "__pycache__" not in path.parts)
+
+
+def look(root: Path, what: str) -> str | None:
+    """A hash of a file's content, of a listing (`folder/`) or of a glob's matches (`:pattern`)."""
+    if what.startswith(":"):
+        return digest(matching(root, what[1:]))
+    return digest(listing(f"{root}/{what}")) if what.endswith("/") else file_sha256(f"{root}/{what}")
 
 
 def signature(path: StrPath) -> Signature | None:

@@ -4,14 +4,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from hipkiln.build.sources import BUILD_FOLDER, Sources
+from hipkiln.build.receipts import Receipts
+from hipkiln.build.sources import Sources
 from hipkiln.errors import Problems
+from hipkiln.layout import BUILD_FOLDER, MATRIX_FILE, STATE_FOLDER
 from hipkiln.plan import planner
 from hipkiln.plan.model import Plan
 from hipkiln.spec.load import Loader
-from hipkiln.spec.model import MATRIX_FILE, Spec
-
-STATE_FOLDER = f"{BUILD_FOLDER}/.state"
+from hipkiln.spec.model import Spec
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,7 @@ class Project:
     spec: Spec
     plan: Plan
     sources: Sources
+    receipts: Receipts
 
     @cached_property
     def build(self) -> Path:
@@ -41,6 +42,8 @@ def load(root: Path, *, check_sources: bool = True, remember: bool = False) -> P
     if check_sources:
         sources.check(plan, problems)
     problems.raise_any()
+    receipts = Receipts(root)
     if remember:
         loader.remember()
-    return Project(root, spec, plan, sources)
+        receipts.write_plan(loader.seen, plan, spec.matrix.toolchain)
+    return Project(root, spec, plan, sources, receipts)

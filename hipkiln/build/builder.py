@@ -15,9 +15,12 @@ from hipkiln import files
 from hipkiln.build import verify
 from hipkiln.build.cache import Cache
 from hipkiln.build.compiler import Compiler, Record
+from hipkiln.build.inputs import Inputs
+from hipkiln.build.receipts import Receipt
 from hipkiln.build.sources import Source
 from hipkiln.codeobject import KernelInfo, symbols
 from hipkiln.errors import KilnError, describe
+from hipkiln.layout import BUILD_FOLDER
 from hipkiln.plan.model import Candidate, Cell, Launch
 from hipkiln.project import Project
 from hipkiln.spec.model import Arch
@@ -49,6 +52,7 @@ class Builder:
         self.restored: set[str] = set()
         self._compilers: dict[str, Compiler] = {}
         self._states: dict[str, list[dict[str, Any]] | str] = {}  # a unit's artifacts, or why it is stale
+        self._inputs: dict[tuple[str, str], Inputs] = {}  # by arch and file
         self._lock = threading.RLock()
 
     def units(self, arch: str, kernel: str | None = None) -> Iterator[Unit]:
@@ -58,9 +62,9 @@ class Builder:
     def compiler(self, arch: Arch) -> Compiler:
         """Raises KilnError if there is none."""
         with self._lock:
-            toolchain = self.toolchains.for_arch(arch)
+            toolchain = self.toolchains.for_vendor(arch.chip.is_nvidia)
             if toolchain.name not in self._compilers:
-                self._compilers[toolchain.name] = Compiler(toolchain, self.project.root, self.project.state, self.cache)
+                self._compilers[toolchain.name] = Compiler(toolchain, self.project.root, self.cache)
             return self._compilers[toolchain.name]
 
     def refusal(self, arch: Arch) -> str | None:
@@ -121,10 +125,32 @@ class Builder:
             _sweep(f"{folder}", {"manifest.json", "src", *objects, *constants})
             _sweep(f"{folder}/src", {file.rpartition(".")[0] + ".hip" for file in objects})
             _sweep(self._records(arch.name), objects)
+            if not any(map(self.staleness, units)):
+                self._write_receipt(arch, units, text.encode())
 
-    def withdraw(self, arch: Arch) -> None:
+    def _write_receipt(self, arch: Arch, units: list[Unit], manifest: bytes) -> None:
+        rows = [row for unit in units for row in self.artifacts(unit)]
+        made = {row["file"]: row["sha256"] for row in rows} | {"manifest.json": files.sha256(manifest)}
+        made |= {buffer["file"]: buffer["sha256"] for row in rows for buffer in row.get("constants", {}).values()}
+        seen: files.Seen = {f"{BUILD_FOLDER}/{arch.name}/{file}": sha256 for file, sha256 in made.items()}
+        seen[f"{BUILD_FOLDER}/{arch.name}/"] = files.digest(sorted(made))
+        inputs = {json.dumps(found := self._inputs[arch.name, row["file"]]): found for row in rows}
+        receipt = Receipt(
+            seen=seen | self.project.sources.seen,
+            is_nvidia=arch.chip.is_nvidia,
+            toolchain=self.compiler(arch).toolchain.identity,
+            inputs=list(inputs.values()),
+            count=len(units),
+        )
+        self.project.receipts.write(arch.name, receipt)
+
+    def withdraw(self, arch: Arch, reason: str) -> None:
         """Without a compiler nothing can be shown to be current, so no manifest may say that it is."""
-        files.remove(self.project.build / arch.name / "manifest.json")
+        files.remove(self.project.root / (manifest := f"{BUILD_FOLDER}/{arch.name}/manifest.json"))
+        if arch.optional:
+            receipt = Receipt(seen={manifest: None}, is_nvidia=arch.chip.is_nvidia, toolchain=None, blocked=reason)
+            receipt["seen"] |= self.project.sources.seen
+            self.project.receipts.write(arch.name, receipt)
 
     def finish(self) -> None:
         """Remove the archs that have left the matrix, and what this or a killed run left behind."""
@@ -192,6 +218,7 @@ class Builder:
 
     def _artifact(self, unit: Unit, launch: Launch, source: Source, job: Job, record: Record) -> dict[str, Any]:
         cell, candidate = unit
+        self._inputs[job.arch, launch.file] = record["inputs"]
         kernels = [KernelInfo(*row) for row in record["kernels"]]
         try:
             info = symbols.find(launch.step.symbol, kernels, self.compiler(cell.arch).toolchain.demangler)

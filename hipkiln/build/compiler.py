@@ -14,6 +14,7 @@ from hipkiln.build import scan
 from hipkiln.build.cache import Cache
 from hipkiln.build.headers import Header, Headers
 from hipkiln.build.inputs import Inputs, Unsettled, Watcher
+from hipkiln.layout import STATE_FOLDER
 from hipkiln.toolchains.base import Compiled, CompileError, Job, Toolchain
 
 FORMAT = 1  # of a record; raise it when the same request could give other bytes or other facts
@@ -31,12 +32,10 @@ class Record(TypedDict):
 
 
 class Compiler:
-    """`state` is a folder of the project's own, for temporary files and lists of system headers."""
-
-    def __init__(self, toolchain: Toolchain, root: Path, state: Path, cache: Cache) -> None:
+    def __init__(self, toolchain: Toolchain, root: Path, cache: Cache) -> None:
         self.toolchain = toolchain
-        self.watcher = Watcher(root, toolchain.homes, state / "headers", cache)
-        self._temp = state / "tmp"
+        self.watcher = Watcher(root, toolchain.homes, cache)
+        self._temp = root / STATE_FOLDER / "tmp"
         self._cache = cache
         self._headers = Headers(toolchain, self.watcher, self._precompiled)
         self._locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)

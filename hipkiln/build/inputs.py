@@ -15,6 +15,7 @@ from typing import NamedTuple, TypedDict
 from hipkiln import files
 from hipkiln.build import scan
 from hipkiln.build.cache import Cache
+from hipkiln.layout import STATE_FOLDER
 from hipkiln.toolchains.base import Compiled
 
 _CLOCK_STEP_NS = 2_000_000_000  # of the coarsest file system
@@ -48,10 +49,10 @@ class Unsettled(Exception):
 class Watcher:
     """`homes` are folders that may lie elsewhere on another machine. Paths in them are kept as <0>/..., <1>/..."""
 
-    def __init__(self, root: Path, homes: Sequence[str], folder: Path, cache: Cache) -> None:
+    def __init__(self, root: Path, homes: Sequence[str], cache: Cache) -> None:
         self._root = f"{root}/"
         self._homes = [(f"<{index}>", home) for index, home in enumerate(homes)]
-        self._folder = folder
+        self._folder = root / STATE_FOLDER / "headers"
         self._cache = cache
         self._listings: dict[str, Listing | None] = {}
         # What this run has seen. A later change is caught by the next run.

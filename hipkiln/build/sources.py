@@ -1,19 +1,18 @@
 """Find each launch's source for an arch, and render it if it is a template or a generator's text."""
 
-import os
 import posixpath
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from hipkiln import files
 from hipkiln.errors import KilnError, Problems, suggest
+from hipkiln.layout import BUILD_FOLDER, SOURCE_FOLDER
 from hipkiln.plan.model import Cell, Launch, Plan
-from hipkiln.spec.model import SOURCE_FOLDER, Arch, Step
+from hipkiln.spec.model import Arch, Step
 
 if TYPE_CHECKING:
     from hipkiln.build.templates import Templates
-
-BUILD_FOLDER = "build"
 
 
 class Source(NamedTuple):
@@ -25,6 +24,7 @@ class Source(NamedTuple):
 
 class Sources:
     def __init__(self, root: Path) -> None:
+        self.seen: files.Seen = {}
         self._root = root
         self._listings: dict[str, frozenset[str]] = {}
 
@@ -68,13 +68,11 @@ class Sources:
     def _templates(self) -> "Templates":
         from hipkiln.build.templates import Templates
 
-        return Templates(self._root)
+        return Templates(self._root, self.seen)
 
     def _listing(self, folder: str) -> frozenset[str]:
         if folder not in self._listings:
-            try:
-                with os.scandir(self._root / folder) as entries:
-                    self._listings[folder] = frozenset(entry.name for entry in entries if entry.is_file())
-            except OSError:
-                self._listings[folder] = frozenset()
+            names = files.listing(self._root / folder)
+            self.seen[f"{folder}/"] = files.digest(names)
+            self._listings[folder] = frozenset(names)
         return self._listings[folder]

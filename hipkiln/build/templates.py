@@ -12,8 +12,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from hipkiln import files
 from hipkiln.errors import KilnError, suggest
+from hipkiln.layout import SOURCE_FOLDER
 from hipkiln.spec.expr import FUNCTIONS
-from hipkiln.spec.model import SOURCE_FOLDER
 
 MAX_OUTPUT = 64 << 20
 
@@ -21,7 +21,7 @@ MAX_OUTPUT = 64 << 20
 class Templates(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**"})
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, seen: files.Seen) -> None:
         super().__init__(
             loader=jinja2.FunctionLoader(self._read),
             undefined=jinja2.StrictUndefined,
@@ -31,7 +31,7 @@ class Templates(ImmutableSandboxedEnvironment):
             cache_size=-1,
         )
         self._root = root
-        self._loaded: set[str] = set()
+        self._seen = seen
         self.globals.update({name: function for name, (function, _, _) in FUNCTIONS.items()})
         del self.globals["lipsum"], self.filters["random"]  # a build must be repeatable
 
@@ -46,7 +46,7 @@ class Templates(ImmutableSandboxedEnvironment):
         except jinja2.TemplateSyntaxError as error:
             raise KilnError(f"{error.name or path}:{error.lineno}: {error.message}") from None
         except Exception as error:  # a template can raise anything that Python's operators do
-            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in self._loaded]
+            frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in self._seen]
             place = f"{frames[-1].filename}:{frames[-1].lineno}" if frames else path
             cause = f"there is no template {error}" if isinstance(error, jinja2.TemplateNotFound) else str(error)
             if cause.endswith("' is undefined"):
@@ -59,7 +59,10 @@ class Templates(ImmutableSandboxedEnvironment):
         inside = [path for path in paths if not path.startswith(("/", "../"))]
         if not inside:
             raise SecurityError(f"{template!r} is outside the project")
-        return next((path for path in inside if (self._root / path).is_file()), inside[0])
+        for path in inside:
+            if path not in self._seen:
+                self._seen[path] = files.look(self._root, path)
+        return next((path for path in inside if self._seen[path]), inside[0])
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
         if operator == "**":
@@ -73,5 +76,5 @@ class Templates(ImmutableSandboxedEnvironment):
 
     def _read(self, name: str) -> tuple[str, str, None] | None:
         data = files.read(self._root / name)
-        self._loaded.add(name)
+        self._seen[name] = None if data is None else files.sha256(data)
         return None if data is None else (data.decode("utf-8-sig"), name, None)

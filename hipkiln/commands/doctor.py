@@ -70,7 +70,7 @@ def _project(root: Path) -> bool:
     healthy = True
     for arch in matrix.archs.values():
         try:
-            toolchain = toolchains.for_arch(arch)
+            toolchain = toolchains.for_vendor(arch.chip.is_nvidia)
             with tempfile.TemporaryDirectory() as folder:
                 if refusal := toolchain.refusal(root, arch.name, Path(folder)):
                     raise KilnError(refusal)

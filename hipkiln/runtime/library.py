@@ -40,7 +40,7 @@ class Library:
         self.kernels = kernels
         self.root = os.path.dirname(os.path.dirname(os.path.abspath(file)))
         self._package = package
-        self._selectors: dict[str | None, Mapping[str, Callable[..., Route | None]]] = {}
+        self._selectors: dict[str, Mapping[str, tuple[Callable[..., bool], Callable[..., Route | None]]]] = {}
         self._tables: dict[str, Any] = {}
         self._artifacts: dict[str, tuple[object, dict[str, Any]]] = {}
 
@@ -57,8 +57,8 @@ class Library:
         """
         if variant is None:
             try:
-                route = self._selectors[arch][kernel](**scalars)
-                if route is not None:
+                knows, selector = self._selectors[arch][kernel]
+                if knows(scalars) and (route := selector(scalars)) is not None:
                     return route
             except (KeyError, TypeError):
                 pass
@@ -76,7 +76,7 @@ class Library:
         if kernel in table.EXCLUDED:
             others = [other for other in self.archs if kernel in self.table(other).ROUTES]
             raise NoRoute(
-                f"{kernel} has no route on {arch}: {table.EXCLUDED[kernel]}. It has one on {_listed(others) or 'no arch'}"
+                f"{kernel} has no route on {arch}: {table.EXCLUDED[kernel]}. Its archs: {_listed(others) or 'none'}"
             )
         return dict(table.ROUTES[kernel])
 
@@ -96,7 +96,10 @@ class Library:
             for kernel, routes in table.ROUTES.items():
                 for route in routes.values():
                     route.kernel, route.arch, route._library = kernel, arch, self
-            self._selectors[target] = table.SELECTORS
+            self._selectors[target] = {
+                kernel: (frozenset([*(self.kernels[kernel] or ()), "cu_count"]).issuperset, selector)
+                for kernel, selector in table.SELECTORS.items()
+            }
             self._tables[target] = table
         return self._tables[target]
 
@@ -129,15 +132,10 @@ class Library:
             if given.keys() >= set(assumption.names) and not assumption(given):
                 raise NoRoute(f"{kernel} assumes {assumption.text}, but got {shown}")
         if variant is None:
-            selector = table.SELECTORS[kernel]
-            code = selector.__code__
-            _require(
-                kernel,
-                arch,
-                set(code.co_varnames[: code.co_kwonlyargcount]) - {*(selector.__kwdefaults__ or ())},
-                given,
-            )
-            found: Route | None = selector(**given)
+            try:
+                found: Route | None = table.SELECTORS[kernel](given)
+            except KeyError as error:
+                raise _missing(kernel, arch, error) from None
             if found is None:
                 known = [f"{name} ({route.when.text})" if route.when else name for name, route in routes.items()]
                 raise NoRoute(f"{kernel} has no route on {arch} for {shown}. Variants: {_listed(known)}")
@@ -150,16 +148,16 @@ class Library:
             raise NoRoute(f"{kernel} has no variant {variant!r} on {arch}. Variants: {_listed(routes)}")
         if route.known_bad:
             raise NoRoute(f"variant '{variant}' of {kernel} is known to be bad: {route.known_bad}")
-        if route.when:
-            _require(kernel, arch, set(route.when.names), given)
-            if not route.when(given):
+        try:
+            if route.when and not route.when(given):
                 raise NoRoute(f"variant '{variant}' of {kernel} needs {route.when.text}, but got {shown}")
+        except KeyError as error:
+            raise _missing(kernel, arch, error) from None
         return route
 
 
-def _require(kernel: str, arch: str, names: set[str], given: Mapping[str, Any]) -> None:
-    if missing := sorted(names - given.keys()):
-        raise TypeError(f"the route of {kernel} on {arch} depends on {_listed(missing)}: give {missing[0]}=...")
+def _missing(kernel: str, arch: str, error: KeyError) -> TypeError:
+    return TypeError(f"the route of {kernel} on {arch} depends on {error}: give {error.args[0]}=...")
 
 
 def _listed(names: Any) -> str:

@@ -10,6 +10,10 @@ if TYPE_CHECKING:
 
     from hipkiln.runtime.library import Library
 
+    Scalars = Mapping[str, Any]  # a call's scalars by name; a pointer is its address
+else:
+    Scalars = dict
+
 
 class Formula:
     """An expression over a call's scalars. The function's parameters name those that it uses."""

@@ -1,9 +1,7 @@
 """Run a `generator`, or reuse its last answer while nothing that it depends on has changed."""
 
 import base64
-import glob
 import json
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,12 +9,14 @@ from typing import Any
 
 from hipkiln import files
 from hipkiln.errors import KilnError
+from hipkiln.layout import KERNEL_FOLDER
 from hipkiln.spec import usercode
-from hipkiln.spec.model import KERNEL_FOLDER, Arch, Function
+from hipkiln.spec.model import Arch, Function
 
 
 class Generators:
-    def __init__(self, root: Path, memo_folder: Path) -> None:
+    def __init__(self, root: Path, memo_folder: Path, seen: files.Seen) -> None:
+        self.seen = seen
         self.root = root
         self.memo_folder = memo_folder
         self.answers: dict[str, Any] = {}
@@ -47,19 +47,16 @@ class Generators:
 
     def _inputs(self, depends: tuple[str, ...]) -> list[tuple[str, str | None]]:
         if depends not in self._hashes:
-            paths = set((self.root / KERNEL_FOLDER).rglob("*.py"))
-            for pattern in depends:
-                name = usercode.inside_project(KERNEL_FOLDER, pattern)
-                matches = glob.glob(name, root_dir=self.root, recursive=True)
-                if not matches:
+            paths = set()
+            for pattern in ("**/*.py", *depends):
+                matches = files.matching(self.root, name := usercode.inside_project(KERNEL_FOLDER, pattern))
+                if not matches and pattern in depends:
                     raise KilnError(f"depends: nothing matches {name}")
-                for match in matches:
-                    paths |= {self.root / match, *(self.root / match).rglob("*")}
-            self._hashes[depends] = sorted(
-                (os.path.relpath(path, self.root), files.file_sha256(path))
-                for path in paths
-                if path.is_file() and "__pycache__" not in path.parts
-            )
+                self.seen.setdefault(f":{name}", files.digest(matches))
+                paths.update(matches)
+            for path in paths - self.seen.keys():
+                self.seen[path] = files.look(self.root, path)
+            self._hashes[depends] = [(path, self.seen[path]) for path in sorted(paths)]
         return self._hashes[depends]
 
 

@@ -4,10 +4,11 @@ from pathlib import Path
 
 from hipkiln import files
 from hipkiln.errors import KilnError, Place, Problems
+from hipkiln.layout import MANIFEST_FILE, MATRIX_FILE
 from hipkiln.spec import document, manifest, matrix, schema
 from hipkiln.spec.document import Map
 from hipkiln.spec.generators import Generators
-from hipkiln.spec.model import MANIFEST_FILE, MATRIX_FILE, Spec
+from hipkiln.spec.model import Spec
 
 
 class Loader:
@@ -15,7 +16,8 @@ class Loader:
 
     def __init__(self, root: Path, memo_folder: Path) -> None:
         self.root = root
-        self.generators = Generators(root, memo_folder / "generated")
+        self.seen: files.Seen = {}
+        self.generators = Generators(root, memo_folder / "generated", self.seen)
         self._valid_file = memo_folder / "valid"
         self._valid: list[str] = []
 
@@ -39,6 +41,7 @@ class Loader:
         except OSError as error:
             problems.add(nothing.place, f"{error.strerror}: a project needs {MATRIX_FILE} and {MANIFEST_FILE}")
             return nothing, set()
+        self.seen[file] = files.sha256(data)
         raw = document.parse(data, file, problems)
         if raw is None:
             return nothing, set()

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 from hipkiln.errors import KilnError, Place, Problems, suggest
@@ -45,7 +44,7 @@ def read(
                 before = problems.count
                 if values and schema.validate(expanded, "manifest", problems, "kernel"):
                     continue
-                scope = _scope(stem, expanded, values, generators.root, matrix, problems)
+                scope = _scope(stem, expanded, values, generators, matrix, problems)
                 if problems.count == before:
                     kernel = _kernel(name, place, expanded, scope, generators)
                     if problems.count == before:
@@ -72,7 +71,7 @@ def _entries(raw: Map, broken: Collection[tuple[str | int, ...]]) -> Iterator[tu
 
 
 def _scope(
-    stem: str, raw: Map, values: Mapping[str, expr.Value], root: Path, matrix: Matrix, problems: Problems
+    stem: str, raw: Map, values: Mapping[str, expr.Value], generators: Generators, matrix: Matrix, problems: Problems
 ) -> Scope:
     declared = raw.mapping("args")
     args: dict[str, Arg] = {}
@@ -95,7 +94,7 @@ def _scope(
             arrays = [other.name for other in args.values() if other.shape and other is not arg]
             if arg.alias and arg.alias not in arrays:
                 raise KilnError(f"alias: {arg.alias!r} is no other array{suggest(arg.alias, arrays)}")
-    return Scope(root, matrix, problems, stem, args, dimensions, values)
+    return Scope(generators.root, generators.seen, matrix, problems, stem, args, dimensions, values)
 
 
 def _kernel(name: str, place: Place, raw: Map, scope: Scope, generators: Generators) -> Kernel:

@@ -8,11 +8,6 @@ from hipkiln.errors import Place
 from hipkiln.spec.catalogue import Chip
 from hipkiln.spec.expr import Expr, Value
 
-MATRIX_FILE = "arch_matrix.yaml"
-MANIFEST_FILE = "kernels/manifest.yaml"
-KERNEL_FOLDER = "kernels"
-SOURCE_FOLDER = "kernels/src"
-
 
 @dataclass(frozen=True, eq=False)
 class Arch:

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from hipkiln.errors import KilnError, suggest
-from hipkiln.spec.model import KERNEL_FOLDER, Function
+from hipkiln.layout import KERNEL_FOLDER
+from hipkiln.spec.model import Function
 
 
 def inside_project(folder: str, name: str) -> str:

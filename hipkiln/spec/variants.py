@@ -8,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hipkiln import targets
+from hipkiln import files, targets
 from hipkiln.errors import KilnError, Place, Problems, suggest
+from hipkiln.layout import SOURCE_FOLDER
 from hipkiln.spec import expr, flags, signature, usercode
 from hipkiln.spec.document import Map, truth
 from hipkiln.spec.expr import Expr, Value
 from hipkiln.spec.matrix import check_arch_names
-from hipkiln.spec.model import SOURCE_FOLDER, Arg, Function, Matrix, Step, Tolerance, Variant
+from hipkiln.spec.model import Arg, Function, Matrix, Step, Tolerance, Variant
 
 MAX_CANDIDATES = 4096
 _ORIGINS = ("source", "call", "generator", "steps", "code")
@@ -25,6 +26,7 @@ class Scope:
     """What a kernel's variants can refer to."""
 
     root: Path
+    seen: files.Seen
     matrix: Matrix
     problems: Problems
     stem: str
@@ -64,7 +66,10 @@ class Scope:
     def function(self, raw: Map, key: str) -> Function | None:
         if key in raw:
             with self.problems.at(raw.at(key)):
-                return usercode.locate(str(raw[key]), self.root)
+                function = usercode.locate(str(raw[key]), self.root)
+                if function.file not in self.seen:
+                    self.seen[function.file] = files.look(self.root, function.file)
+                return function
         return None
 
     def check_free(self, name: str) -> None:

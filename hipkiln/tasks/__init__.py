@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from doit.task import Task
 
-from hipkiln.tasks import graph
+from hipkiln.tasks import entry
 from hipkiln.tasks.reporter import Reporter
 
 __all__ = ["DOIT_CONFIG", "task_hipkiln"]
@@ -23,4 +23,4 @@ DOIT_CONFIG = {
 
 
 def task_hipkiln() -> Iterator[Task]:
-    yield from graph.tasks()
+    yield from entry.tasks()

@@ -5,7 +5,8 @@ import re
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import zip_longest
 
@@ -13,6 +14,7 @@ from hipkiln.build.builder import Builder, Unit
 from hipkiln.errors import KilnError
 from hipkiln.project import Project
 from hipkiln.spec.model import Arch
+from hipkiln.tasks.reporter import say
 from hipkiln.tasks.selection import Goal
 
 
@@ -49,7 +51,7 @@ class Compilation:
                 proven = bool(units) and any(not self.builder.staleness(unit) for unit in units)
                 reason = self._refusals[arch.name] = None if proven else self.builder.refusal(arch)
                 if reason:
-                    print(f"{arch.name}: {'blocked' if arch.optional else 'error'}: {reason}", file=sys.stderr)
+                    say(f"{arch.name}: {'blocked' if arch.optional else 'error'}: {reason}", sys.stderr)
             return self._refusals[arch.name]
 
     def units(self, goals: Sequence[Goal], only_stale: bool = False) -> list[Unit]:
@@ -68,6 +70,16 @@ class Compilation:
     def is_current(self, unit: Unit) -> bool:
         """Whether there is nothing to do for it."""
         return bool(self.refusal(unit.cell.arch)) or not (self._always or self.builder.staleness(unit))
+
+    def freshness(self, unit: Unit) -> Callable[[], bool]:
+        """For doit to call when it needs to know. It may not raise."""
+
+        def is_current() -> bool:
+            with suppress(KilnError, OSError):
+                return not self.builder.staleness(unit)
+            return False
+
+        return is_current
 
     def build(self, unit: Unit) -> None:
         if not self.refusal(unit.cell.arch):
@@ -96,12 +108,12 @@ class Compilation:
         summary = ", ".join(parts) or "nothing to build"
         if failed or not all(arch.optional for arch in refused):
             raise KilnError(summary)
-        print(f"{goal.name}: {summary}\n", end="", flush=True)
+        say(f"{goal.name}: {summary}")
 
     def record(self, goal: Goal) -> None:
         for arch in self._archs(goal):
-            if self.refusal(arch):
-                self.builder.withdraw(arch)
+            if reason := self.refusal(arch):
+                self.builder.withdraw(arch, reason)
             else:
                 self.builder.write_manifest(arch)
 
@@ -125,4 +137,4 @@ class Compilation:
         for text, archs in groups.values():
             names = [f"{name} on {', '.join(found)}" for name, found in archs.items()]
             more = f" and {len(names) - 5} more" if len(names) > 5 else ""
-            print(f"\n{kind} in {'; '.join(names[:5])}{more}:\n{text}\n", file=sys.stderr, flush=True)
+            say(f"\n{kind} in {'; '.join(names[:5])}{more}:\n{text}\n", sys.stderr)

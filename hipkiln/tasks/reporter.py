@@ -1,14 +1,37 @@
-"""doit's console output, without the lines that say nothing."""
+"""Our tasks, and doit's console output without the lines that say nothing."""
 
-from typing import Any
+import sys
+from collections.abc import Callable
+from typing import Any, TextIO
 
 from doit.exceptions import TaskFailed
 from doit.reporter import ExecutedOnlyReporter
+from doit.task import Task
+
+from hipkiln.errors import KilnError, describe
+
+
+def make_task(name: str, action: Callable[[], object], *, is_goal: bool = False, **keys: Any) -> Task:
+    """A goal sums up the work of other tasks, and speaks for itself."""
+
+    def run() -> TaskFailed | None:
+        try:
+            action()
+        except (KilnError, OSError) as error:
+            return TaskFailed(describe(error))
+        return None
+
+    verb, _, rest = name.partition(":")
+    # doit's capture swaps sys.stdout for the whole process, which threads cannot share.
+    return Task(name, [run], subtask_of=verb if rest else None, io={"capture": False}, meta={"goal": is_goal}, **keys)
+
+
+def say(text: str, stream: TextIO | None = None) -> None:
+    """Print in one write, so that threads do not mix their lines."""
+    print(text + "\n", end="", file=stream or sys.stdout, flush=True)
 
 
 class Reporter(ExecutedOnlyReporter):  # type: ignore[misc]
-    """A task with `meta["goal"]` sums up the work of others, and speaks for itself."""
-
     def execute_task(self, task: Any) -> None:
         if not _is_goal(task):
             super().execute_task(task)

@@ -1,20 +1,12 @@
 """Which tasks the command line asks for. Creating only those keeps a run with nothing to do quick."""
 
 import fnmatch
-import sys
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 from hipkiln import targets
 from hipkiln.errors import KilnError, suggest
 from hipkiln.plan.model import Plan
-
-
-class Invocation(NamedTuple):
-    runs: bool  # `doit run`, as opposed to `doit list` and the like
-    names: Sequence[str]
-    options: Mapping[str, Any]
-    has_other_tasks: bool
 
 
 class Goal(NamedTuple):
@@ -33,33 +25,15 @@ class Goal(NamedTuple):
         return all(mine in (None, theirs) for mine, theirs in zip(self, other, strict=True))
 
 
-def invocation() -> Invocation | None:
-    """doit does not tell a task creator what was selected, so this looks up the stack for the running command."""
-    frame: Any = sys._getframe()
-    while frame:
-        command = frame.f_locals.get("self")
-        if frame.f_code.co_name == "execute" and hasattr(command, "sel_tasks"):
-            namespace = getattr(command.loader, "namespace", None) or {}
-            others = any(
-                (name.startswith("task_") and name != "task_hipkiln") or hasattr(value, "create_doit_tasks")
-                for name, value in namespace.items()
-            )
-            return Invocation(command.execute_tasks, command.sel_tasks or (), frame.f_locals.get("params", {}), others)
-        frame = frame.f_back
-    return None
-
-
-def goals(verb: str, depth: int, plan: Plan, arch: str | None = None) -> Iterator[Goal]:
+def goals(verb: str, depth: int, plan: Plan) -> Iterator[Goal]:
     """Every goal of a verb that takes up to `depth` names, the wider before the narrower."""
     yield Goal(verb)
     for name, cells in plan.items() if depth else ():
-        if arch in (None, name):
-            yield Goal(verb, name)
-            for kernel, cell in cells.items() if depth > 1 else ():
-                if not cell.excluded:
-                    yield Goal(verb, name, kernel)
-                    if depth > 2:
-                        yield from (Goal(verb, name, kernel, c.name) for c in cell.candidates if c.launches)
+        yield Goal(verb, name)
+        for kernel, cell in cells.items() if depth > 1 else ():
+            if not cell.excluded:
+                yield Goal(verb, name, kernel)
+                yield from (Goal(verb, name, kernel, c.name) for c in cell.candidates if c.launches and depth > 2)
 
 
 def match(name: str, depths: Mapping[str, int], plan: Plan) -> list[Goal]:

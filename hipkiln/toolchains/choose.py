@@ -5,7 +5,6 @@ import shutil
 import sys
 
 from hipkiln.errors import KilnError
-from hipkiln.spec.model import Arch
 from hipkiln.toolchains import embedded, hipcc, nvcc
 from hipkiln.toolchains.base import CompileError, Toolchain
 
@@ -22,8 +21,7 @@ class Toolchains:
         self._may_install = may_install
         self._found: dict[bool, Toolchain | KilnError] = {}
 
-    def for_arch(self, arch: Arch) -> Toolchain:
-        is_nvidia = arch.chip.is_nvidia
+    def for_vendor(self, is_nvidia: bool) -> Toolchain:
         if is_nvidia not in self._found:
             try:
                 self._found[is_nvidia] = self.nvidia() if is_nvidia else self.amd()
@@ -59,9 +57,7 @@ class Toolchains:
         try:
             return embedded.load()
         except CompileError as error:
-            raise KilnError(
-                f"the embedded toolchain is damaged: {error}\nDelete {embedded.prefix()} and run again"
-            ) from None
+            raise KilnError(f"{embedded.prefix()} is damaged: delete it and run again\n{error}") from None
 
     def _hipccs(self) -> list[str]:
         if self.choice in (None, "hipcc"):
@@ -72,6 +68,6 @@ class Toolchains:
         path = hipcc.in_prefix(given) or shutil.which(given)
         if not path:
             raise KilnError(
-                f"HIPKILN_TOOLCHAIN is {self.choice!r}: set it to hipcc, embedded, or the path of a hipcc or a ROCm folder"
+                f"HIPKILN_TOOLCHAIN is {self.choice!r}: give hipcc, embedded, or the path of a hipcc or its ROCm"
             )
         return [os.path.abspath(path)]

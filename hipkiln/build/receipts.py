@@ -1,0 +1,92 @@
+"""Receipts let a run with nothing to do skip reading the YAML and planning, which is most of its time.
+
+The plan's receipt lists what planning read. An arch gets one when all of its artifacts are current: it lists the
+outputs, and the inputs from their records. So the same files are still compared by content, and a receipt that
+is missing or does not hold only sends the run down the long path.
+"""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypedDict
+
+from hipkiln import files
+from hipkiln.build.cache import Cache
+from hipkiln.build.inputs import Inputs, Watcher
+from hipkiln.errors import KilnError
+from hipkiln.layout import STATE_FOLDER
+from hipkiln.toolchains.choose import Toolchains
+
+
+class Receipt(TypedDict, total=False):
+    plan: str  # the digest of the plan's receipt
+    seen: files.Seen
+    archs: list[str]
+    pin: str | None
+    is_nvidia: bool
+    toolchain: str | None
+    inputs: list[Inputs]
+    count: int  # of variants
+    blocked: str | None
+
+
+class Receipts:
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self._folder = root / STATE_FOLDER / "receipts"
+        self._plan = ""
+
+    def write_plan(self, seen: files.Seen, archs: Iterable[str], pin: str | None) -> None:
+        receipt = Receipt(plan=_own_code(), seen=dict(sorted(seen.items())), archs=list(archs), pin=pin)
+        self._plan = files.digest(receipt)
+        files.write_sealed(self._folder / "plan", receipt)
+
+    def write(self, name: str, receipt: Receipt) -> None:
+        """`name` is an arch, or `dispatch`."""
+        new: Any = {**receipt, "plan": self._plan}
+        old = files.read_sealed(self._folder / name)
+        # How much a run has seen depends on what was selected. An up-to-date run must not rewrite for that.
+        if not old or {**old, "seen": None} != {**new, "seen": None} or not self._unchanged(old, new["seen"]):
+            files.write_sealed(self._folder / name, new)
+
+    def holding(self, names: Sequence[str]) -> Mapping[str, Sequence[tuple[str, Receipt]]] | None:
+        """For each task name, the receipts that show it to be done. None unless all of them hold."""
+        plan: Receipt | None = files.read_sealed(self._folder / "plan")
+        if not plan or plan["plan"] != _own_code() or not self._unchanged(plan):
+            return None
+        parts = {"dispatch": ["dispatch"], "compile": plan["archs"], **{f"compile:{a}": [a] for a in plan["archs"]}}
+        if not names or not parts.keys() >= set(names):
+            return None
+        found: dict[str, Any] = {part: files.read_sealed(self._folder / part) for n in names for part in parts[n]}
+        if not all(receipt and receipt["plan"] == files.digest(plan) for receipt in found.values()):
+            return None
+        toolchains = Toolchains(plan["pin"], may_install=False)
+        watchers: dict[str, Watcher] = {}
+        for receipt in found.values():
+            if "toolchain" in receipt:
+                try:
+                    toolchain = toolchains.for_vendor(receipt["is_nvidia"])
+                except KilnError:
+                    toolchain = None
+                if receipt["toolchain"] != (toolchain and toolchain.identity):
+                    return None
+                if toolchain and toolchain.name not in watchers:
+                    watchers[toolchain.name] = Watcher(self._root, toolchain.homes, Cache())
+                if toolchain and any(map(watchers[toolchain.name].change, receipt["inputs"])):
+                    return None
+            if not self._unchanged(receipt):
+                return None
+        return {name: [(part, found[part]) for part in parts[name]] for name in names}
+
+    def _unchanged(self, receipt: Receipt, known: files.Seen | None = None) -> bool:
+        return all(
+            value == (known[path] if known and path in known else files.look(self._root, path))
+            for path, value in receipt["seen"].items()
+        )
+
+
+def _own_code() -> str:
+    """Changes when hipkiln does."""
+    package = os.path.dirname(os.path.dirname(__file__))
+    walk = (f"{folder}/{name}" for folder, _, names in os.walk(package) if "__" not in folder[-2:] for name in names)
+    return files.digest([files.signature(path) for path in sorted(walk)])

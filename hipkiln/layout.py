@@ -1,0 +1,9 @@
+"""Where things lie in a project, from its root."""
+
+MATRIX_FILE = "arch_matrix.yaml"
+KERNEL_FOLDER = "kernels"
+MANIFEST_FILE = "kernels/manifest.yaml"
+SOURCE_FOLDER = "kernels/src"
+DISPATCH_FOLDER = "dispatch"
+BUILD_FOLDER = "build"
+STATE_FOLDER = "build/.state"  # the build's own: no format in it is promised

@@ -1,0 +1,55 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+from hypothesis import settings
+from support import Project
+
+from hipkiln.toolchains import embedded, hipcc, nvcc
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
+settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput") and "hipcc" not in config.option.markexpr.split()[:1]:
+        embedded.install()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("nvcc") and not nvcc.find():
+        pytest.skip("no nvcc")
+    if item.get_closest_marker("hipcc") and not _hipcc_knows_gfx1201():
+        # Asked for by name, they must not pass by being skipped.
+        (pytest.fail if item.config.option.markexpr == "hipcc" else pytest.skip)("no hipcc that knows gfx1201")
+
+
+def _hipcc_knows_gfx1201():
+    command = ["hipcc", "--genco", "--offload-arch=gfx1201", "-x", "hip", os.devnull, "-###"]
+    return shutil.which("hipcc") and subprocess.run(command, capture_output=True).returncode == 0
+
+
+@pytest.fixture(autouse=True)
+def _own_environment(monkeypatch, tmp_path):
+    for name in [name for name in os.environ if name.startswith(("HIPKILN_", "HIPCC_")) and "CONDA" not in name]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("HIPKILN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("HIPKILN_TOOLCHAIN", "embedded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    return Project(tmp_path / "project")
+
+
+@pytest.fixture
+def real_hipcc(monkeypatch):
+    monkeypatch.setenv("HIPKILN_TOOLCHAIN", "hipcc")
+    return next(hipcc.candidates())
+
+
+@pytest.fixture(params=["embedded", pytest.param("hipcc", marks=pytest.mark.hipcc)])
+def each_toolchain(request, monkeypatch):
+    monkeypatch.setenv("HIPKILN_TOOLCHAIN", request.param)
+    return request.param
