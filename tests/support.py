@@ -35,10 +35,13 @@ class Project:
         self.manifest("k:")
         self.source("k.hip", kernel())
 
-    def copy_example(self):
+    def copy(self, folder):
         shutil.rmtree(self.root)
-        shutil.copytree(EXAMPLE, self.root)
+        shutil.copytree(folder, self.root, ignore=shutil.ignore_patterns("build", "dispatch"))
         return self
+
+    def copy_example(self):
+        return self.copy(EXAMPLE)
 
     def write(self, name, text):
         path = self.root / name

@@ -175,7 +175,7 @@ def test_a_demangled_name_finds_its_symbol_if_it_is_unique(project):
     assert project.dispatch().select("k", arch="gfx1201").symbol == "_ZN2ns1kILi2EEEvPf"
 
 
-def test_wave64_on_rdna_is_in_the_object_and_in_the_headers(project):
+def test_wave64_on_rdna_is_in_the_object_and_in_the_headers(project, each_toolchain):
     project.manifest("k: {wave: 64}")
     project.source("k.hip", kernel(body="static_assert(warpSize == 64); *x = 1;"))
     project.doit()

@@ -41,7 +41,7 @@ def test_no_route_lists_what_exists(project):
     module = project.copy_example().dispatch()
     with pytest.raises(module.NoRoute, match="gfx1030, gfx1100, gfx1201"):
         module.select("row_sum", arch="gfx906", cols=1)
-    with pytest.raises(module.NoRoute, match="did you mean 'row_sum'.*fill, row_sum"):
+    with pytest.raises(module.NoRoute, match=r"did you mean 'row_sum'.*fill, row_sum"):
         module.select("rowsum", arch="gfx1201")
     with pytest.raises(TypeError, match="give cols="):
         module.select("row_sum", arch="gfx1201")
@@ -84,7 +84,7 @@ def test_an_arch_without_a_variant_is_a_hole_unless_the_kernel_excludes_it(proje
     assert "k has no route on gfx1030 (wmma: it requires has_wmma)" in project.faults()
     variants(project, "wmma", keys="  requires: has_wmma\n")
     module = project.dispatch()
-    with pytest.raises(module.NoRoute, match="it requires has_wmma. Its archs: gfx1201"):
+    with pytest.raises(module.NoRoute, match=r"it requires has_wmma\. Its archs: gfx1201"):
         module.select("k", arch="gfx1030")
 
 

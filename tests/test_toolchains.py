@@ -16,6 +16,20 @@ SOURCES = {
     "early_switch": "#define HIP_ENABLE_WARP_SYNC_BUILTINS\n" + kernel(body="*x = __shfl_sync(~0ull, *x, 1);"),
     "harmless_define": "#define TILE_ROWS 4\n" + kernel(body="*x = TILE_ROWS;"),
     "through_header": '#include "common.h"\nextern "C" __global__ void k(float* x) { assert(x); *x = sinf(*x); }',
+    # Functions that are not inlined show in which order the compiler met them.
+    "calls": """#include <hip/hip_runtime.h>
+        struct Base { __device__ virtual float f() = 0; };
+        struct Derived : Base { __device__ float f() override { return 2; } };
+        template <int N> __device__ __noinline__ float twice(float x) { assert(x); return N * tgammaf(x); }
+        __device__ int counter;
+        __global__ void first(Base** p) { *p = new Derived; printf("%d", atomicAdd(&counter, 1)); free(malloc(4)); }
+        extern "C" __global__ void k(float* x, Base* p) { *x = twice<2>(*x) + twice<1>(x[1]) + p->f(); }""",
+    "templates": """#include <hip/hip_runtime.h>
+        #include <hip/hip_fp16.h>
+        template <class T> __global__ void add(T* x) { x[threadIdx.x] = x[0] + x[blockIdx.x]; }
+        template __global__ void add(float4*);
+        template __global__ void add(__half2*);
+        extern "C" __global__ void k(double* x) { atomicAdd(x, pow(x[1], sin(x[2])) + __shfl_down(x[3], 1)); }""",
     "no_include": 'extern "C" __attribute__((global)) void k(float* x) { *x = 1; }',
 }
 FLAGS = ["-DUNUSED=1", "-DNDEBUG", "-DNDEBUG -DOTHER", "-DNDEBUG -UNDEBUG", "-O1", "-O0", "-ffast-math", "-std=c++20"]

@@ -157,6 +157,7 @@ class Builder:
         for folder in (self.project.state / "records").glob("*"):
             if folder.name not in self.project.plan:
                 shutil.rmtree(self.project.build / folder.name, ignore_errors=True)
+                self.project.receipts.remove(folder.name)
                 shutil.rmtree(folder, ignore_errors=True)
         shutil.rmtree(self.project.state / "tmp", ignore_errors=True)
         self.cache.trim()

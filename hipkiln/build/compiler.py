@@ -77,8 +77,6 @@ class Compiler:
                 compiled = self.toolchain.compile(reduced, folder, header.path)
                 held = self.watcher.system(header.inputs["system"])
                 assert held is not None
-                read = [*compiled.read, *map(self.watcher.real, held["files"])]
-                compiled = Compiled(compiled.data, compiled.messages, read, compiled.searched)
                 return compiled, self.watcher.after(before, compiled, job.source, held["files"])
         return self._settled(lambda: self.toolchain.compile(job, folder), expected, job.source)
 

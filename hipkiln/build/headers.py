@@ -20,6 +20,8 @@ from hipkiln.build.inputs import Inputs, Watcher
 from hipkiln.toolchains.base import Job, Toolchain
 from hipkiln.toolchains.clang import is_macro
 
+_RARE = 4
+
 
 class Header(NamedTuple):
     path: Path
@@ -65,7 +67,7 @@ class Headers:
             names |= scan.identifiers(" ".join(flag[2:] for flag in macros if _name(flag) in names))
         baked = tuple(flag for flag in macros if _name(flag) in names)
         self._sightings[job.arch, baked] += 1
-        if self._sightings[job.arch, baked] < 2 and all(not _name(flag).startswith("__HIPKILN") for flag in baked):
+        if self._sightings[job.arch, baked] < 2:
             return None
         header = self._header(job, baked, opening)
         late = [_name(flag) for flag in macros if flag not in baked]
@@ -77,7 +79,14 @@ class Headers:
     def _header(self, job: Job, baked: Sequence[str], opening: Sequence[scan.Opening]) -> Header | None:
         includes = tuple(dict.fromkeys(line.name for line in opening if line.is_include))
         flags = tuple(flag for flag in job.flags if not is_macro(flag) or flag in baked)
-        with self._locks[key := (job.arch, flags, includes)]:
+        key = job.arch, flags, includes
+        if key not in self._locks:
+            # A header for fewer of the includes is as right, and a rare list of them is not worth one of its own.
+            self._sightings[key] += 1
+            shorter = (self._made.get((*key[:2], includes[:count])) for count in range(len(includes) - 1, 0, -1))
+            if self._sightings[key] < _RARE and (header := next(filter(None, shorter), None)):
+                return header
+        with self._locks[key]:
             if key not in self._made:
                 self._made[key] = self._make(Job(job.root, job.arch, "", flags), includes)
             return self._made[key]

@@ -116,12 +116,14 @@ class Watcher:
         source: str | None,
         precompiled: Mapping[str, str] | None = None,
     ) -> Inputs:
-        """Raises Unsettled unless every file is known to be as the compiler, or its header, saw it."""
-        read = [self._portable(path) for path in dict.fromkeys(compiled.read)]
+        """Raises Unsettled unless every file is known to be as the compiler saw it."""
+        # A precompiled header holds its files as they were then, whatever has happened to them since.
+        held = precompiled or {}
+        read = [path for path in map(self._portable, dict.fromkeys(compiled.read)) if path not in held]
         searched = [self._portable(folder) for folder in compiled.searched]
         own = sorted(path for path in read if is_local(path))
         states = {path: self._state(path) for path in read}
-        hashes = {path: state[1] or "" for path, state in sorted(states.items())}
+        hashes = dict(sorted({**held, **{path: state[1] or "" for path, state in states.items()}}.items()))
         name, found = self._system_part(
             {path: sha256 for path, sha256 in hashes.items() if not is_local(path)},
             [folder for folder in searched if not is_local(folder)],
@@ -131,15 +133,13 @@ class Watcher:
         folders = sorted({*filter(is_local, searched), *map(os.path.dirname, own)})
         names = _spellings([path for path in own if path != source], folders)
         names = sorted({*names, *(n for path in own for n in scan.mentioned(files.read(self.real(path)) or b""))})
-        found = [*found, *self._existing(folders, system["names"], {})]
+        found = [*found, *(path for folder in folders for path in self._shadows(folder, system["names"]))]
         found += self._existing([*folders, *system["folders"]], names, {})
-        states |= {path: self._state(path) for path in found if path not in states}
+        states |= {path: self._state(path) for path in found if path not in states and path not in held}
 
         def is_settled(path: str, signature: files.Signature | None, sha256: str | None) -> bool:
             if signature is None or sha256 is None:
                 return False
-            if precompiled and path in precompiled:
-                return precompiled[path] == sha256
             if path in before.states:
                 return before.states[path] == (signature, sha256)
             return signature[-1] < before.time_ns - _CLOCK_STEP_NS
@@ -185,6 +185,14 @@ class Watcher:
             if (now := self.sha256(path)) != sha256:
                 return f"{path if is_local(path) else self.real(path)} {'has changed' if now else 'is gone'}"
         return None
+
+    def _shadows(self, folder: str, names: Sequence[str]) -> list[str]:
+        """As `_existing`, with one look at the folder in place of hundreds at names that are not there."""
+        try:
+            entries = {"..", ".", *os.listdir(self.real(folder))}
+        except OSError:
+            return []
+        return self._existing([folder], [name for name in names if name.partition("/")[0] in entries], {})
 
     def _existing(self, folders: Iterable[str], names: Sequence[str], known: dict[str, bool]) -> list[str]:
         found = []

@@ -49,6 +49,9 @@ class Receipts:
         if not old or {**old, "seen": None} != {**new, "seen": None} or not self._unchanged(old, new["seen"]):
             files.write_sealed(self._folder / name, new)
 
+    def remove(self, name: str) -> None:
+        files.remove(self._folder / name)
+
     def holding(self, names: Sequence[str]) -> Mapping[str, Sequence[tuple[str, Receipt]]] | None:
         """For each task name, the receipts that show it to be done. None unless all of them hold."""
         plan: Receipt | None = files.read_sealed(self._folder / "plan")

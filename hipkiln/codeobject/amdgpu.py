@@ -12,21 +12,21 @@ _KINDS = {"global_buffer": "pointer", "dynamic_shared_pointer": "pointer", "by_v
 _SOPP = 0b101111111  # the top bits of s_endpgm, s_nop, waits and branches, on every family
 
 
-def metadata(elf: Any) -> dict[str, Any]:
-    for section in elf.iter_sections("SHT_NOTE"):
-        for note in section.iter_notes():
-            if note["n_name"] == "AMDGPU" and note["n_type"] == _NT_AMDGPU_METADATA:
-                return dict(msgpack.unpackb(note["n_descdata"]))
+def _metadata(section: Any) -> dict[str, Any]:
+    for note in section.iter_notes():
+        if note["n_name"] == "AMDGPU" and note["n_type"] == _NT_AMDGPU_METADATA:
+            return dict(msgpack.unpackb(note["n_descdata"]))
     return {}
 
 
 def read(elf: Any) -> list[KernelInfo]:
-    kernels = metadata(elf).get("amdhsa.kernels")
+    sections = {section.name: section for section in elf.iter_sections()}
+    kernels = _metadata(sections[".note"]).get("amdhsa.kernels")
     if not kernels:
         return []
-    text = elf.get_section_by_name(".text")
+    text = sections[".text"]
     code = text.data()
-    symbols = {symbol.name: symbol for symbol in elf.get_section_by_name(".dynsym").iter_symbols()}
+    symbols = {symbol.name: symbol for symbol in sections[".dynsym"].iter_symbols()}
     found = []
     for kernel in kernels:
         symbol = symbols[kernel[".name"]]

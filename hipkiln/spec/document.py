@@ -17,6 +17,7 @@ MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 500_000  # after aliases are expanded
 
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
 # Hex and zero-led numbers stay text, so that a define reaches the compiler as it was typed.
@@ -89,7 +90,9 @@ def parse(data: bytes, file: str, problems: Problems) -> Map | None:
         start = f" ({error.context} at line {error.context_mark.line + 1})" if error.context_mark else ""
         problems.add(
             Place(file, line + 1),
-            f"not valid YAML: {error.problem}{start}. Indent with spaces, not tabs, and quote text "
+            _TOO_DEEP
+            if "nesting depth" in str(error.problem)
+            else f"not valid YAML: {error.problem}{start}. Indent with spaces, not tabs, and quote text "
             "that holds ': ', or brackets or commas inside [...] or {...}",
         )
     except yaml.reader.ReaderError as error:
@@ -186,7 +189,7 @@ class _Reader:
         self.size += size
         self.deepest = max(self.deepest, depth)
         if depth > MAX_DEPTH:
-            raise KilnError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+            raise KilnError(_TOO_DEEP)
         if self.size > MAX_VALUES:
             raise KilnError(f"more than the limit of {MAX_VALUES} values once aliases are expanded")
 

@@ -82,7 +82,7 @@ class Expr:
     def fold(self, env: Mapping[str, Value]) -> "Expr":
         """Put in the values that `env` has, and work out what can be."""
         known: Any = tuple((name, type(env[name]), env[name]) for name in self.names if name in env)
-        if not known and (self.names or isinstance(self.tree, ast.Constant)):
+        if isinstance(self.tree, ast.Constant) or (not known and isinstance(self.tree, ast.Name)):
             return self
         tree, text, names = _folded(self, known)
         return Expr(tree, self.place, text, names)

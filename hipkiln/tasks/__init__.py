@@ -12,7 +12,7 @@ __all__ = ["DOIT_CONFIG", "task_hipkiln"]
 
 DOIT_CONFIG = {
     "default_tasks": ["compile", "dispatch"],
-    "num_process": len(os.sched_getaffinity(0)),
+    "num_process": len(os.sched_getaffinity(0)) + 1,  # one more, for the task that is waiting for a header
     "par_type": "thread",
     "continue": True,
     "reporter": Reporter,

@@ -19,6 +19,7 @@ from typing import Any
 
 from hipkiln import files
 from hipkiln.codeobject import bundle
+from hipkiln.toolchains import pch
 from hipkiln.toolchains.base import INCLUDE, Compiled, CompileError, Job, Toolchain, read_depfile, run
 
 PROBE_ARCH = "gfx906"
@@ -44,7 +45,16 @@ _GUARDED = re.compile(
     r"|c?(float|limits|math|stdint|stdio|stdlib)(\.h)?|cstddef|type_traits|utility|algorithm|array"
 )
 _ACTIONS = ("-emit-obj", "-emit-llvm-bc", "-emit-llvm-uselists", "-S")
-_NO_SHARING = ("-debug-info-kind", "-imacros", "-include-pch", "-fmodule", "-fsanitize", "-fprofile")
+_NO_SHARING = (
+    "-O0",
+    "-fno-inline",
+    "-debug-info-kind",
+    "-imacros",
+    "-include-pch",
+    "-fmodule",
+    "-fsanitize",
+    "-fprofile",
+)
 
 
 @dataclass
@@ -55,6 +65,9 @@ class _Pipeline:
 
 
 class Clang(Toolchain):
+    # hip_runtime.h refuses waves of 64 unless the family is an old one, and has no other use for this macro.
+    wave64_flag = "-D__GFX7__"
+
     def __init__(self, name: str, facts: Mapping[str, Any]) -> None:
         super().__init__(name, facts)
         self.direct: bool = facts["direct"]
@@ -70,6 +83,7 @@ class Clang(Toolchain):
     def adapt(self, flags: tuple[str, ...]) -> tuple[str, ...]:
         # Either would put the checkout's path into the object.
         debug = any(flag.startswith("-g") for flag in flags)
+        flags = (*flags, self.wave64_flag) if "-mwavefrontsize64" in flags else flags
         return (FLAGS, *(["-fdebug-compilation-dir=."] if debug else []), *flags)
 
     def refusal(self, root: Path, arch: str, folder: Path) -> str | None:
@@ -98,6 +112,9 @@ class Clang(Toolchain):
         bundler = rest.pop() if rest and "clang-offload-bundler" in rest[-1][0] else None
         messages = "".join(run(command, job.root) for command in (compiler, *rest))
         data = self._bundle(pipeline, bundler, rest[-1], output) if bundler else output.read_bytes()
+        if header and b"__cxa_" in data:
+            # The headers' only functions that are not inline. From a precompiled one they come in another order.
+            raise CompileError("this source needs the plain path")
         return Compiled(data, messages, read_depfile(depfile), pipeline.searched)
 
     def can_precompile(self, job: Job, folder: Path) -> bool:
@@ -115,7 +132,10 @@ class Clang(Toolchain):
         command += ["-emit-pch", "-fpch-instantiate-templates", "-fno-pch-timestamp"]
         command += [word for name in includes for word in ("-include", name)]
         messages = run(command + _dependency_flags(folder / "deps"), job.root)
-        return Compiled((folder / "header").read_bytes(), messages, read_depfile(folder / "deps"), pipeline.searched)
+        data = (folder / "header").read_bytes()
+        if re.search(r"version (1[5-9]|2[0-2])\.", self.version):  # a later clang may number its records otherwise
+            data = pch.lightened(data)
+        return Compiled(data, messages, read_depfile(folder / "deps"), pipeline.searched)
 
     def _pipeline(self, job: Job, folder: Path) -> _Pipeline:
         flags = tuple(flag for flag in job.flags if not is_macro(flag))
@@ -164,7 +184,9 @@ def probe(path: str, command: list[str], reference: Callable[[Job, Path], bytes]
 
     `reference` compiles the way that a user would. The driver's jobs are run directly only if that gives its bytes.
     """
-    with tempfile.TemporaryDirectory() as name:
+    from concurrent.futures import ThreadPoolExecutor
+
+    with tempfile.TemporaryDirectory() as name, ThreadPoolExecutor() as pool:
         folder = Path(name)
         jobs, banner = _jobs(command, folder, folder)
         (folder / "probe.hip").write_text(PROBE_SOURCE)
@@ -175,11 +197,13 @@ def probe(path: str, command: list[str], reference: Callable[[Job, Path], bytes]
             "command": command,
         }
         job = Job(folder, PROBE_ARCH, "probe.hip", (FLAGS,))
-        expected = reference(job, folder)
-        facts |= {"identity": "", "direct": False}
+        expected = pool.submit(reference, job, folder)
+        facts |= {"identity": "", "direct": True}
+        direct = None
         if _SOURCE in jobs[0] and "-cc1" in jobs[0]:
             with suppress(CompileError, OSError, ValueError):
-                facts["direct"] = Clang("", facts | {"direct": True}).compile(job, folder).data == expected
+                direct = Clang("", facts).compile(job, folder).data
+        facts["direct"] = direct == expected.result()
         programs = [path, command[0], *(words[0] for words in jobs)]
         libraries = [found for program in set(programs) for found in _shared_libraries(program, folder)]
     bitcode = {os.path.dirname(word) for word in jobs[0] if word.endswith(".bc") and _FOLDER not in word}

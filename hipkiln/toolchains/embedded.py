@@ -31,9 +31,7 @@ _EMPTY_HEADERS = (
 
 
 class Embedded(clang.Clang):
-    def adapt(self, flags: tuple[str, ...]) -> tuple[str, ...]:
-        # Clang no longer tells the preprocessor the wave size, and AMD's header needs it.
-        return super().adapt((*flags, "-D__HIPKILN_WAVE64__") if "-mwavefrontsize64" in flags else flags)
+    wave64_flag = "-D__HIPKILN_WAVE64__"  # this clang does not tell the preprocessor the wave size
 
     def worth_precompiling(self, name: str) -> bool:
         return False  # the prelude, which every precompiled header holds, has it all

@@ -59,17 +59,16 @@ def _probe(path: str) -> tuple[dict[str, Any], list[str]]:
     with tempfile.TemporaryDirectory() as name:
         (Path(name) / "probe.hip").write_text(clang.PROBE_SOURCE)
         try:
-            said = run([path, *arguments], Path(name), _ENV | {"HIPCC_VERBOSE": "1"})
-            expected = (Path(name) / "probe.out").read_bytes()
-        except (CompileError, OSError) as error:
-            # Installed under a path with a space, hipcc names its clang and then fails to start it.
-            said, expected = str(error), None
+            said = run([path, *arguments, "-###"], Path(name), _ENV | {"HIPCC_VERBOSE": "1"})
+        except CompileError as error:
+            said = str(error)
     command = _clang_command(said)
 
     def reference(job: Job, folder: Path) -> bytes:
-        if expected is not None:
-            return expected
-        run([*command, "-x", "hip", job.source, "-o", "probe.out"], folder)
+        try:
+            run([path, *arguments], folder, _ENV)
+        except CompileError:  # installed under a path with a space, hipcc names its clang and fails to start it
+            run([*command, "-x", "hip", job.source, "-o", "probe.out"], folder)
         return (folder / "probe.out").read_bytes()
 
     return clang.probe(path, command, reference)
@@ -92,7 +91,7 @@ def _clang_command(said: str) -> list[str]:
         if word in ("-o", "-x"):
             next(rest, None)
         elif word.startswith(("-", "/")) or "/" not in command[-1] or len(command) == 1:
-            command += [word] if word != "probe.hip" else []
+            command += [word] if word not in ("probe.hip", "-###") else []
         elif word != "probe.hip":
             command[-1] += " " + word  # the rest of an unquoted path
     return command if clang.FLAGS in command else [*command, clang.FLAGS]

@@ -80,4 +80,11 @@ using ::uintptr_t;
 
 extern "C" __device__ int printf(const char*, ...);
 
+__device__ inline void* operator new(size_t size) { return malloc(size); }
+__device__ inline void* operator new[](size_t size) { return malloc(size); }
+__device__ inline void* operator new(size_t, void* place) noexcept { return place; }
+__device__ inline void operator delete(void* address) noexcept { free(address); }
+__device__ inline void operator delete[](void* address) noexcept { free(address); }
+__device__ inline void operator delete(void* address, size_t) noexcept { free(address); }
+
 #include <assert.h>

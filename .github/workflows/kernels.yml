@@ -1,0 +1,23 @@
+# Builds every kernel for every arch, with no GPU and no ROCm. To use it in your project, copy this file and
+# change the install line to name hipkiln's wheel or git URL.
+name: kernels
+on: [push, pull_request]
+permissions:
+  contents: read
+jobs:
+  kernels:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.12"
+      - run: pip install .
+      - uses: actions/cache@v4 # the embedded toolchain and the objects
+        with:
+          path: ~/.cache/hipkiln
+          key: hipkiln-${{ github.sha }}
+          restore-keys: hipkiln-
+      - run: doit
+      - name: The committed dispatch module is current
+        run: git add --intent-to-add dispatch && git diff --exit-code dispatch

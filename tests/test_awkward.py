@@ -1,0 +1,54 @@
+"""The awkward cases of real kernels, one for each kernel of tests/awkward."""
+
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from support import REPOSITORY, Project
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    project = Project(tmp_path_factory.mktemp("awkward") / "project").copy(REPOSITORY / "tests/awkward")
+    project.doit(HIPKILN_TOOLCHAIN="embedded", HIPKILN_CACHE=str(project.root.with_name("cache")))
+    return project
+
+
+def test_each_case_is_routed(built):
+    module = built.dispatch()
+
+    def variant(kernel, arch="gfx1100", **scalars):
+        return module.select(kernel, arch=arch, **scalars).variant
+
+    assert [variant("preferred", n=n, cu_count=2) for n in (200, 201)] == ["base", "wide"]
+    assert [variant("add_rows", a=a, c=64, n=4, lda=4, ldc=4) for a in (8, 4)] == ["pairs", "base"]
+    assert [variant("tagged", arch) for arch in ("gfx1100", "gfx1201")] == ["base", "gfx12"]
+    assert (variant("judged"), variant("polynomial")) == ("rough", "horner")
+    assert [launch.symbol for launch in module.select("total", arch="gfx942").launches] == ["scale", "accumulate"]
+    assert module.select("negate_f64", arch="gfx942").symbol == "_Z6negateIdEvPT_i"
+    fallback = module.select("fallback", arch="gfx942", n=65)
+    assert (fallback.call, fallback.path) == ("kernels/reference.py:vendor", None)
+
+
+def test_the_generated_module_passes_the_linter_and_the_type_checker(built):
+    shutil.copy(REPOSITORY / "pyproject.toml", built.root)
+    for words in (["ruff", "check", "--config", "lint.isort.known-first-party=['hipkiln']"], ["mypy"]):
+        done = subprocess.run(
+            [sys.executable, "-m", *words, "dispatch"], cwd=built.root, capture_output=True, text=True
+        )
+        assert not done.returncode, done.stdout
+
+
+def test_a_generator_runs_again_only_when_what_it_depends_on_changes(project):
+    project.copy(REPOSITORY / "tests/awkward").matrix("gfx1100", "gfx1201")
+    project.edit("kernels/generate.py", '    horner = "0.0f"', "    print('generating')\n    horner = \"0.0f\"")
+    assert "generating" in project.doit()
+    assert "generating" not in project.doit("compile:gfx1201:polynomial")
+    project.edit("kernels/coefficients.txt", "2", "3")
+    assert project.built() == {"gfx1100:polynomial:horner", "gfx1201:polynomial:horner"}
+    (row,) = (row for row in project.artifacts() if "constants" in row)
+    assert list(np.fromfile(project.root / "build/gfx1201" / row["constants"]["terms"]["file"], "f4")) == [0.5, -1, 3]
+    project.edit("kernels/coefficients.txt", "3", "x")
+    assert "ValueError at kernels/generate.py:14" in project.doit(ok=False)
