@@ -1,6 +1,7 @@
 // Included before every source. hipRTC's header has all of HIP's device API; this adds the parts of the
 // C library that kernels use. Both together stand in for the headers that embedded.py lists.
 #pragma once
+#pragma clang system_header
 
 #define __HIPCC_RTC__ 1
 #ifndef __HIP_PLATFORM_AMD__
