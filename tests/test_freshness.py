@@ -80,6 +80,14 @@ def test_a_header_that_was_only_looked_for_counts(project):
     assert project.hashes() != first
 
 
+def test_an_embedded_file_counts(project):
+    project.source("table.bin", "a")
+    project.source("k.hip", kernel(body='const char table[] = {\n#embed "table.bin"\n}; *x = table[0];'))
+    project.doit()
+    project.source("table.bin", "b")
+    assert project.built()
+
+
 def test_a_deleted_header_fails_until_nothing_includes_it(headed):
     (headed.root / "kernels/second/value.h").unlink()
     assert "'value.h' file not found" in headed.doit(ok=False)

@@ -137,7 +137,7 @@ def test_too_many_candidates_are_refused_before_they_are_made(project):
         lambda text: b"\xef\xbb\xbf" + text.encode(),
         lambda text: text.replace("\n", "\r\n").encode(),
         lambda text: text.encode("utf-16"),
-        lambda text: f"---\n{text}...\n",
+        lambda text: f"---\n{text}...\n".replace("version: 1", "version: '1'"),
         lambda text: (
             text.replace("gfx1201:", "GFX1201:").replace("[gfx942]", "GFX942").replace("[emulated]", "emulated")
         ),

@@ -77,7 +77,10 @@ class Compiler:
                 compiled = self.toolchain.compile(reduced, folder, header.path)
                 held = self.watcher.system(header.inputs["system"])
                 assert held is not None
-                return compiled, self.watcher.after(before, compiled, job.source, held["files"])
+                inputs = self.watcher.after(before, compiled, job.source, held["files"])
+                # Only the plain path lists the files that are embedded.
+                if not any(scan.embeds(files.read(job.root / path) or b"") for path in inputs["files"]):
+                    return compiled, inputs
         return self._settled(lambda: self.toolchain.compile(job, folder), expected, job.source)
 
     def _settled(self, run: Callable[[], Compiled], expected: set[str], source: str | None) -> tuple[Compiled, Inputs]:

@@ -26,6 +26,10 @@ def mentioned(data: bytes) -> set[str]:
     return {os.fsdecode(name) for name in _INCLUDED.findall(data)}
 
 
+def embeds(data: bytes) -> bool:
+    return b"embed" in data and bool(re.search(r"#\s*embed|__has_embed", code(data)))
+
+
 def code(data: bytes) -> str:
     """The text without comments and continued lines."""
     text = re.sub(r"\\[ \t]*\n", "", data.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n"))

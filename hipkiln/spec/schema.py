@@ -35,7 +35,10 @@ def validate(document: Map, name: str, problems: Problems, definition: str = "")
     schema = load(name)
     if definition:
         schema = {"$defs": schema["$defs"], "$ref": f"#/$defs/{definition}"}
-    elif (version := document.get("version")) != 1 or version is True:
+    elif document.get("version") in ("1", 1.0) and document["version"] is not True:
+        document["version"] = 1
+    else:
+        version = document.get("version")
         cause = "add 'version: 1'" if version is None else "this hipkiln reads version 1: upgrade it"
         problems.add(document.at("version"), f"format version {version or 'missing'!r}: {cause}")
         if version is not None:

@@ -105,17 +105,22 @@ class Clang(Toolchain):
             messages = run([*command, "-x", "hip", job.source, "-o", str(output)], job.root, {"TMPDIR": str(folder)})
             return Compiled(output.read_bytes(), messages, read_depfile(depfile), pipeline.searched)
         compiler, *rest = (self._filled(words, job, folder) for words in pipeline.jobs)
-        compiler += _dependency_flags(depfile)
         if header:
-            # The build checks the header's inputs by content. Clang would check them by mtime.
+            # The build checks the header's inputs by content. Clang would check them by mtime, and a depfile would
+            # make it look at each. The list that stands in for one names only the files that are entered.
             compiler += ["-include-pch", str(header), "-fno-validate-pch"]
+            compiler += ["-header-include-file", str(depfile), "-sys-header-deps"]
+            depfile.write_bytes(os.fsencode(job.source) + b"\n")
+        else:
+            compiler += _dependency_flags(depfile)
         bundler = rest.pop() if rest and "clang-offload-bundler" in rest[-1][0] else None
         messages = "".join(run(command, job.root) for command in (compiler, *rest))
         data = self._bundle(pipeline, bundler, rest[-1], output) if bundler else output.read_bytes()
         if header and b"__cxa_" in data:
             # The headers' only functions that are not inline. From a precompiled one they come in another order.
             raise CompileError("this source needs the plain path")
-        return Compiled(data, messages, read_depfile(depfile), pipeline.searched)
+        read = os.fsdecode(depfile.read_bytes()).splitlines() if header else read_depfile(depfile)
+        return Compiled(data, messages, read, pipeline.searched)
 
     def can_precompile(self, job: Job, folder: Path) -> bool:
         compiler = self._pipeline(job, folder).jobs[0]
