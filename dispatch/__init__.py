@@ -34,3 +34,29 @@ ARCHS = (*_library.archs,)
 KERNELS = (*_library.kernels,)
 select = _library.select
 routes = _library.routes
+bind = _library.bind
+_launchers = _library.launchers
+
+
+def gemm_f16(
+    a: object, b: object, c: object, m: int | None = None, n: int | None = None, k: int | None = None,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """a: f16[m, k]; b: f16[n, k]; c: out f32[m, n]"""
+    _launchers["gemm_f16"].launch((m, n, k, stream, variant, device, None), a, b, c)
+
+
+def gemv_hfq4g256(
+    a: object, x: object, y: object, m: int | None = None, k: int | None = None,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """a: u8[m, k // 256 * 136]; x: f32[k]; y: out f32[m]"""
+    _launchers["gemv_hfq4g256"].launch((m, k, stream, variant, device, None), a, x, y)
+
+
+def rmsnorm(
+    x: object, weight: object, y: object, rows: int | None = None, cols: int | None = None, eps: float = 1e-05,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """x: f32[rows, cols]; weight: f32[cols]; y: out f32[rows, cols]"""
+    _launchers["rmsnorm"].launch((rows, cols, eps, stream, variant, device, None), x, weight, y)

@@ -34,8 +34,11 @@ _gemv_hfq4g256_routes = {
 
 
 def _gemv_hfq4g256_select(_given: Scalars) -> Route | None:
+    a = _given.get("a")
     k = _given.get("k")
     if k is not None and not (k % 256 == 0):
+        return None
+    if a is not None and not (aligned(a, 4)):
         return None
     return _gemv_hfq4g256_routes["base"]
 
@@ -60,6 +63,6 @@ SELECTORS: dict[str, object] = {
     "rmsnorm": _rmsnorm_select,
 }
 ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
-    "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"),),
+    "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}

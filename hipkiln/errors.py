@@ -66,3 +66,20 @@ def suggest(word: str, known: Iterable[str]) -> str:
     if not names:
         return ""
     return f" (known: {', '.join(names[:12])}{', ...' if len(names) > 12 else ''})"
+
+
+class Blocked(KilnError):
+    """It cannot be run here. That says nothing about whether it is right."""
+
+
+class KernelFault(KilnError):
+    """A kernel crashed, or the emulator caught it. `address` is the instruction's offset in its object's code."""
+
+    def __init__(self, message: str, symbol: str = "", address: int | None = None) -> None:
+        super().__init__(message)
+        self.symbol = symbol
+        self.address = address
+
+
+class DeviceError(KilnError):
+    """There is no such device, or its driver refused a call."""

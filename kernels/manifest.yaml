@@ -32,7 +32,7 @@ kernels:
       y: out f32[m]
       m: i32
       k: i32
-    assume: k % 256 == 0
+    assume: k % 256 == 0 and aligned(a, 4)
     inputs: reference.py:hfq4g256_weights
     reference: reference.py:gemv_hfq4g256
     cases:

@@ -37,6 +37,7 @@ def expand(arch: Arch, kernel: Kernel, variant: Variant) -> Iterator[Candidate |
             continue
         if variant.steps and variant.steps[0].wave:
             values["wave_size"] = variant.steps[0].wave
+        _check_shapes(arch, kernel, variant, values)
         name = _name(variant.name, params)
         stem = f"{kernel.name}.{name}"
         when = condition(variant.when, arch, values)
@@ -73,6 +74,19 @@ def fold(item: Expr, arch: Arch, values: Mapping[str, Value]) -> Expr:
 
 def condition(parts: Iterable[Expr], arch: Arch, values: Mapping[str, Value]) -> Expr | None:
     return expr.conjoin([expr.simplified(fold(part, arch, values)) for part in parts])
+
+
+def _check_shapes(arch: Arch, kernel: Kernel, variant: Variant, values: Mapping[str, Value]) -> None:
+    for arg in kernel.args or ():
+        for size in (*(arg.shape or ()), arg.stride):
+            for name in size.names if size else ():
+                if (
+                    name not in kernel.dimensions
+                    and name not in values
+                    and name not in arch.facts
+                    and name != "cu_count"
+                ):
+                    raise PlacedError(variant.place, f"the shape of {arg.name} uses {name}: define it here too")
 
 
 def _unrouted(arch: Arch, variant: Variant, prefer: Expr | None, first: bool) -> str | None:

@@ -1,6 +1,6 @@
 """What a generated dispatch module imports. Importing it must stay quick, so everything slow is imported late."""
 
 from hipkiln.runtime.library import Library, NoRoute
-from hipkiln.runtime.routes import Buffer, Formula, Launch, Route, Scalars
+from hipkiln.runtime.routes import Argument, Buffer, Formula, Launch, Route, Scalars
 
-__all__ = ["Buffer", "Formula", "Launch", "Library", "NoRoute", "Route", "Scalars"]
+__all__ = ["Argument", "Buffer", "Formula", "Launch", "Library", "NoRoute", "Route", "Scalars"]

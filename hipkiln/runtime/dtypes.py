@@ -1,5 +1,7 @@
 """The element types of the manifest."""
 
+from typing import Any
+
 
 class DType:
     __slots__ = ("kind", "numpy", "size")
@@ -24,3 +26,10 @@ DTYPES = {
     "bool": DType("uint", 1, "bool"),
     "ptr": DType("uint", 8, "uint64"),
 }
+
+
+def numpy_dtype(name: str) -> Any:
+    import ml_dtypes
+    import numpy as np
+
+    return np.dtype(getattr(ml_dtypes, DTYPES[name].numpy, DTYPES[name].numpy))

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pathlib import Path
     from typing import Any
 
+    from hipkiln.runtime.launcher import Launcher
     from hipkiln.runtime.routes import Route
 
 FORMAT = 1  # of the generated module
@@ -20,6 +21,25 @@ FORMAT = 1  # of the generated module
 
 class NoRoute(LookupError):
     """Nothing serves this kernel, arch and shape. The message lists what exists."""
+
+
+class _Launchers(dict[str, "Launcher"]):
+    """Each is made when its kernel is first launched, and NumPy and the device's bindings are imported only then."""
+
+    def __init__(self, library: Library, package: str) -> None:
+        self._library = library
+        self._package = package
+
+    def __missing__(self, kernel: str) -> Launcher:
+        from hipkiln.runtime.launcher import Launcher
+        from hipkiln.runtime.signature import Signature
+
+        self._library.require(kernel)
+        if (names := self._library.kernels[kernel]) is None:
+            raise TypeError(f"{kernel} cannot be launched: give it 'args', 'grid' and 'block' in the manifest")
+        __import__(name := f"{self._package}._arguments")
+        signature = Signature(kernel, sys.modules[name].ARGUMENTS[kernel], names)
+        return self.setdefault(kernel, Launcher(self._library, signature))
 
 
 class Library:
@@ -39,8 +59,9 @@ class Library:
         self.archs = archs
         self.kernels = kernels
         self.root = os.path.dirname(os.path.dirname(os.path.abspath(file)))
+        self.launchers = _Launchers(self, package)
         self._package = package
-        self._selectors: dict[str, Mapping[str, tuple[Callable[..., bool], Callable[..., Route | None]]]] = {}
+        self._selectors: dict[str | None, Mapping[str, tuple[Callable[..., bool], Callable[..., Route | None]]]] = {}
         self._tables: dict[str, Any] = {}
         self._artifacts: dict[str, tuple[object, dict[str, Any]]] = {}
 
@@ -50,10 +71,11 @@ class Library:
 
         return Path(self.root, "build")
 
-    def select(self, kernel: str, /, arch: str, *, variant: str | None = None, **scalars: float) -> Route:
+    def select(self, kernel: str, /, arch: str | None = None, *, variant: str | None = None, **scalars: float) -> Route:
         """The route for a kernel on an arch, given the scalars that its conditions test.
 
-        `arch` is a target id as a device reports it. `variant` names the candidate to take in place of the routed one.
+        `arch` is a target id as a device reports it; without one, the current device is asked. `variant` names
+        the candidate to take in place of the routed one.
         """
         if variant is None:
             try:
@@ -62,17 +84,29 @@ class Library:
                     return route
             except (KeyError, TypeError):
                 pass
+        if arch is None:
+            from hipkiln import devices
+
+            device = devices.get()
+            return self.select(kernel, device.target, variant=variant, **{"cu_count": device.cu_count, **scalars})
         return self._select_slowly(kernel, arch, variant, scalars)
 
-    def routes(self, kernel: str, /, arch: str) -> dict[str, Route]:
-        """Every candidate of a kernel that is built for an arch, routed or not, by name."""
-        table = self.table(arch)
+    def bind(self, kernel: str, /, *arguments: object, **named: object) -> Callable[[], None]:
+        """Check a call and choose its route now. The result launches it, on the stream that is current now."""
+        return self.launchers[kernel].bind(arguments, named)
+
+    def require(self, kernel: str) -> None:
         if kernel not in self.kernels:
             from hipkiln.errors import suggest
 
             advice = suggest(str(kernel), self.kernels)
             listing = "" if "known" in advice else f". Kernels: {_listed(self.kernels)}"
             raise NoRoute(f"no kernel is named {kernel!r}{advice}{listing}")
+
+    def routes(self, kernel: str, /, arch: str) -> dict[str, Route]:
+        """Every candidate of a kernel that is built for an arch, routed or not, by name."""
+        table = self.table(arch)
+        self.require(kernel)
         if kernel in table.EXCLUDED:
             others = [other for other in self.archs if kernel in self.table(other).ROUTES]
             raise NoRoute(

@@ -83,6 +83,7 @@ class Route:
         constants: tuple[str, ...] = (),
         call: str | None = None,
         known_bad: str | None = None,
+        values: Mapping[str, object] | None = None,
     ) -> None:
         self.variant = variant
         self.launches = launches
@@ -93,6 +94,7 @@ class Route:
         self.constants = constants
         self.call = call
         self.known_bad = known_bad
+        self.values = values or {}  # the facts, defines and params that the arguments' shapes use
 
     @property
     def path(self) -> Path | None:
@@ -109,3 +111,30 @@ class Route:
 
     def __repr__(self) -> str:
         return f"<Route {self.kernel}:{self.variant} on {self.arch}>"
+
+
+class Argument:
+    """One of a kernel's public arguments. A size in `shape`, or `stride`, is a number, a name or a Formula."""
+
+    __slots__ = ("alias", "default", "direction", "dtype", "name", "optional", "shape", "stride")
+
+    def __init__(
+        self,
+        name: str,
+        dtype: str,
+        shape: tuple[int | str | Formula, ...] | None = None,
+        *,
+        direction: str = "in",
+        stride: int | str | Formula | None = None,
+        optional: bool = False,
+        alias: str | None = None,
+        default: float | None = None,
+    ) -> None:
+        self.name = name
+        self.dtype = dtype
+        self.shape = shape  # None for a scalar
+        self.direction = direction
+        self.stride = stride
+        self.optional = optional
+        self.alias = alias
+        self.default = default

@@ -7,11 +7,12 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
-from hipkiln import files
+from hipkiln import files, usercode
 from hipkiln.errors import KilnError
 from hipkiln.layout import KERNEL_FOLDER
-from hipkiln.spec import usercode
-from hipkiln.spec.model import Arch, Function
+from hipkiln.spec import paths
+from hipkiln.spec.model import Arch
+from hipkiln.usercode import Function
 
 
 class Generators:
@@ -47,16 +48,16 @@ class Generators:
 
     def _inputs(self, depends: tuple[str, ...]) -> list[tuple[str, str | None]]:
         if depends not in self._hashes:
-            paths = set()
+            found = set()
             for pattern in ("**/*.py", *depends):
-                matches = files.matching(self.root, name := usercode.inside_project(KERNEL_FOLDER, pattern))
+                matches = files.matching(self.root, name := paths.inside_project(KERNEL_FOLDER, pattern))
                 if not matches and pattern in depends:
                     raise KilnError(f"depends: nothing matches {name}")
                 self.seen.setdefault(f":{name}", files.digest(matches))
-                paths.update(matches)
-            for path in paths - self.seen.keys():
+                found.update(matches)
+            for path in found - self.seen.keys():
                 self.seen[path] = files.look(self.root, path)
-            self._hashes[depends] = [(path, self.seen[path]) for path in sorted(paths)]
+            self._hashes[depends] = [(path, self.seen[path]) for path in sorted(found)]
         return self._hashes[depends]
 
 

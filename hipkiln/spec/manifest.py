@@ -9,14 +9,15 @@ from hipkiln.runtime.dtypes import DTYPES
 from hipkiln.spec import expr, foreach, schema, signature, variants
 from hipkiln.spec.document import Map, locate
 from hipkiln.spec.generators import Generators
-from hipkiln.spec.model import Arg, Function, Kernel, Matrix, Variant
+from hipkiln.spec.model import Arg, Kernel, Matrix, Variant
 from hipkiln.spec.variants import Scope
+from hipkiln.usercode import Function
 
 MAX_KERNELS = 20_000
 # What the generated module defines or relies on, beside the kernels.
 _MODULE_NAMES = frozenset(
     {"select", "bind", "routes", "annotations", "int", "float", "str", "bool", "object", "tuple"}
-    | {"ARCHS", "KERNELS", "NoRoute", "Route", "TYPE_CHECKING"}
+    | {"dict", "ARCHS", "KERNELS", "NoRoute", "Route"}
 )
 
 

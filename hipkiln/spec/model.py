@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 from hipkiln.errors import Place
 from hipkiln.spec.catalogue import Chip
 from hipkiln.spec.expr import Expr, Value
+from hipkiln.usercode import Function
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,16 +32,6 @@ class Matrix:
     toolchain: str | None
     fact_names: frozenset[str]
     tags: frozenset[str]  # every chip and family, in the matrix or in the catalogue
-
-
-class Function(NamedTuple):
-    """`file.py:function`, with the file given from the project's root."""
-
-    file: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.file}:{self.name}"
 
 
 @dataclass(frozen=True)

@@ -11,11 +11,12 @@ from typing import Any
 from hipkiln import files, targets
 from hipkiln.errors import KilnError, Place, Problems, suggest
 from hipkiln.layout import SOURCE_FOLDER
-from hipkiln.spec import expr, flags, signature, usercode
+from hipkiln.spec import expr, flags, paths, signature
 from hipkiln.spec.document import Map, truth
 from hipkiln.spec.expr import Expr, Value
 from hipkiln.spec.matrix import check_arch_names
-from hipkiln.spec.model import Arg, Function, Matrix, Step, Tolerance, Variant
+from hipkiln.spec.model import Arg, Matrix, Step, Tolerance, Variant
+from hipkiln.usercode import Function
 
 MAX_CANDIDATES = 4096
 _ORIGINS = ("source", "call", "generator", "steps", "code")
@@ -66,7 +67,7 @@ class Scope:
     def function(self, raw: Map, key: str) -> Function | None:
         if key in raw:
             with self.problems.at(raw.at(key)):
-                function = usercode.locate(str(raw[key]), self.root)
+                function = paths.locate(str(raw[key]), self.root)
                 if function.file not in self.seen:
                     self.seen[function.file] = files.look(self.root, function.file)
                 return function
@@ -153,7 +154,7 @@ def _step(layers: list[Map], scalars: set[str], buffers: set[str], scope: Scope)
     named = next((layer for layer in reversed(layers) if "source" in layer or "code" in layer), layers[-1])
     source = ""
     with problems.at(named.at("source")):
-        source = usercode.inside_project(SOURCE_FOLDER, str(named.get("source", f"{scope.stem}.hip")))
+        source = paths.inside_project(SOURCE_FOLDER, str(named.get("source", f"{scope.stem}.hip")))
     shape = {key: scope.expressions(nearest(layers, key), key, scalars) for key in ("grid", "block")}
     for key, dims in shape.items():
         if len(dims) > 3:

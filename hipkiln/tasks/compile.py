@@ -5,8 +5,7 @@ import re
 import sys
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import zip_longest
 
@@ -36,7 +35,7 @@ class Compilation:
 
     def prepare(self, goals: Sequence[Goal]) -> None:
         """Before anything is built: stop if a compiler is missing, and name the archs that it cannot build."""
-        archs = {arch.name: arch for goal in goals for arch in self._archs(goal)}.values()
+        archs = {arch.name: arch for goal in goals for arch in self.archs(goal)}.values()
         for arch in archs:
             if not arch.optional:
                 self.builder.compiler(arch)
@@ -58,28 +57,15 @@ class Compilation:
         """Kernel by kernel, so that the archs' headers are precompiled side by side."""
         by_arch: defaultdict[str, dict[str, Unit]] = defaultdict(dict)
         for goal in goals:
-            for arch in self._archs(goal):
+            for arch in self.archs(goal):
                 for unit in self.builder.units(arch.name, goal.kernel):
                     if goal.candidate in (None, unit.candidate.name) and not (only_stale and self.is_current(unit)):
                         by_arch[arch.name][unit.name] = unit
         return [unit for row in zip_longest(*(units.values() for units in by_arch.values())) for unit in row if unit]
 
-    def task_names(self, goal: Goal, existing: Collection[str]) -> list[str]:
-        return [name for unit in self.units([goal]) if (name := f"compile:{unit.name}") in existing]
-
     def is_current(self, unit: Unit) -> bool:
         """Whether there is nothing to do for it."""
         return bool(self.refusal(unit.cell.arch)) or not (self._always or self.builder.staleness(unit))
-
-    def freshness(self, unit: Unit) -> Callable[[], bool]:
-        """For doit to call when it needs to know. It may not raise."""
-
-        def is_current() -> bool:
-            with suppress(KilnError, OSError):
-                return not self.builder.staleness(unit)
-            return False
-
-        return is_current
 
     def build(self, unit: Unit) -> None:
         if not self.refusal(unit.cell.arch):
@@ -91,12 +77,10 @@ class Compilation:
             for unit in self.units([goal], only_stale=True):
                 self.build(unit)
         self.record(goal)
-        refused = [arch for arch in self._archs(goal) if self.refusal(arch)]
+        refused = [arch for arch in self.archs(goal) if self.refusal(arch)]
         units = [unit for unit in self.units([goal]) if unit.cell.arch not in refused]
         failed = [unit for unit in units if unit.name in self.builder.failures]
-        with self._lock:
-            self._say("warning", units, self.builder.warnings)
-            self._say("error", failed, self.builder.failures)
+        self.report(goal)
         counts = {
             "compiled": sum(unit.name in self.builder.compiled for unit in units if unit not in failed),
             "from the cache": sum(unit.name in self.builder.restored for unit in units if unit not in failed),
@@ -110,14 +94,19 @@ class Compilation:
             raise KilnError(summary)
         say(f"{goal.name}: {summary}")
 
+    def report(self, goal: Goal) -> None:
+        with self._lock:
+            self._say("warning", self.units([goal]), self.builder.warnings)
+            self._say("error", self.units([goal]), self.builder.failures)
+
     def record(self, goal: Goal) -> None:
-        for arch in self._archs(goal):
+        for arch in self.archs(goal):
             if reason := self.refusal(arch):
                 self.builder.withdraw(arch, reason)
             else:
                 self.builder.write_manifest(arch)
 
-    def _archs(self, goal: Goal) -> list[Arch]:
+    def archs(self, goal: Goal) -> list[Arch]:
         archs = self.project.spec.matrix.archs
         return [archs[goal.arch]] if goal.arch else list(archs.values())
 

@@ -1,19 +1,25 @@
 """Turn the selected goals into doit tasks."""
 
-from functools import partial
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from doit.task import Task
 
 from hipkiln import project
 from hipkiln.build import dispatch
+from hipkiln.build.builder import Unit
 from hipkiln.layout import DISPATCH_FOLDER
 from hipkiln.project import Project
 from hipkiln.tasks import selection
 from hipkiln.tasks.compile import Compilation
 from hipkiln.tasks.invocation import Invocation
-from hipkiln.tasks.reporter import make_task, say
+from hipkiln.tasks.reporter import make_task, quietly, say
+from hipkiln.tasks.selection import Goal
+
+if TYPE_CHECKING:
+    from hipkiln.tasks.check import Checking
 
 
 class Verb(NamedTuple):
@@ -24,6 +30,8 @@ class Verb(NamedTuple):
 VERBS = {
     "compile": Verb(3, "Build every variant and write the hash manifests: compile[:arch[:kernel[:variant]]]"),
     "dispatch": Verb(0, "Generate dispatch/ from the predicates; needs no compiler"),
+    "check": Verb(3, "Compare every variant with its reference, on a GPU or emulated: check[:arch[:kernel[:variant]]]"),
+    "gate": Verb(2, "Build, make every check, and give one verdict: gate[:arch[:kernel]]"),
 }
 
 
@@ -35,32 +43,79 @@ def tasks(root: Path, call: Invocation) -> list[Task]:
     # The project's own tasks may depend on any of ours.
     exact = call.runs and bool(ours) and len(ours) == len(call.names)
     if not exact:
-        goals = [goal for verb, depth in depths.items() for goal in selection.goals(verb, depth, loaded.plan)]
-    compilation = Compilation(loaded, call.runs, always=bool(call.options.get("always")))
-    compiles = [goal for goal in goals if goal.verb == "compile"]
-    if exact:
-        compilation.prepare(compiles)
-    steps = {
-        (name := f"compile:{unit.name}"): make_task(
-            name, partial(compilation.build, unit), uptodate=[not exact and compilation.freshness(unit)]
-        )
-        for unit in compilation.units(compiles, only_stale=exact)
-    }
-    made = dict(steps)
-    for goal in goals:
-        doc = None if goal.arch else VERBS[goal.verb].doc
-        if goal.verb == "dispatch":
-            made[goal.name] = make_task(goal.name, partial(_dispatch, loaded), is_goal=True, doc=doc)
-        elif exact or not goal.candidate:
-            below = [] if goal.candidate else compilation.task_names(goal, steps)
-            made[goal.name] = make_task(
-                goal.name, partial(compilation.finish, goal), is_goal=True, doc=doc, task_dep=below
-            )
+        every = (goal for verb, depth in depths.items() for goal in selection.goals(verb, depth, loaded.plan))
+        goals += [goal for goal in every if not goal.candidate]
+    made = _Graph(loaded, call, exact).tasks(list(dict.fromkeys(goals)))
     if not call.runs:  # `doit list --all compile` follows these
-        for task in made.values():
-            if task.subtask_of and task.name not in steps:
-                made[task.subtask_of].task_dep.append(task.name)
+        for goal in goals:
+            if goal.arch:
+                made[goal.verb].task_dep.append(goal.name)
     return list(made.values())
+
+
+class _Graph:
+    """A step does one candidate's work and records a failure. A goal depends on steps, and fails for them.
+
+    If the selection is `exact`, only the compile steps that have work are made.
+    """
+
+    def __init__(self, loaded: Project, call: Invocation, exact: bool) -> None:
+        self._project = loaded
+        self._exact = exact
+        self._always = bool(call.options.get("always"))
+        self._compilation = Compilation(loaded, call.runs, self._always)
+        self._made: dict[str, Task] = {}
+
+    def tasks(self, goals: Sequence[Goal]) -> dict[str, Task]:
+        building = [goal for goal in goals if goal.verb != "dispatch"]
+        if self._exact:
+            self._compilation.prepare(building)
+            if any(goal.verb != "compile" for goal in building):
+                self._checking.checker  # noqa: B018  (a bad choice of device stops the run here)
+        below = {goal: list(self._steps(goal)) for goal in building}
+        for goal in goals:
+            if goal.verb == "dispatch":
+                action = partial(_dispatch, self._project)
+            else:
+                action = partial((self._compilation if goal.verb == "compile" else self._checking).finish, goal)
+            steps = below.get(goal, [])
+            if goal.verb == "gate" and Goal("dispatch") in goals and self._exact:
+                steps.append("dispatch")
+            doc = None if goal.arch else VERBS[goal.verb].doc
+            # A goal with a step's name does that step's work itself.
+            steps = self._made[goal.name].task_dep if goal.name in steps else steps
+            self._made[goal.name] = make_task(goal.name, action, is_goal=True, doc=doc, task_dep=steps)
+        return self._made
+
+    @cached_property
+    def _checking(self) -> "Checking":
+        from hipkiln.tasks.check import Checking
+
+        return Checking(self._compilation, self._always)
+
+    def _steps(self, goal: Goal) -> Iterator[str]:
+        for unit in self._compilation.units([goal]):
+            yield from self._compile_step(unit) if goal.verb == "compile" else self._check_step(unit)
+
+    def _compile_step(self, unit: Unit) -> list[str]:
+        if (name := f"compile:{unit.name}") not in self._made:
+            if self._exact and self._compilation.is_current(unit):
+                return []
+            is_current = not self._exact and quietly(lambda: not self._compilation.builder.staleness(unit))
+            self._made[name] = make_task(name, partial(self._compilation.build, unit), uptodate=[is_current])
+        return [name]
+
+    def _check_step(self, unit: Unit) -> list[str]:
+        if (name := f"check:{unit.name}") not in self._made:
+            cell = unit.cell
+            base = [Unit(cell, c) for c in cell.candidates if c.variant.name == cell.kernel.reference and c.launches]
+            self._made[name] = make_task(
+                name,
+                lambda: self._checking.check(unit),
+                task_dep=list(dict.fromkeys(step for used in (unit, *base[:1]) for step in self._compile_step(used))),
+                uptodate=[quietly(lambda: self._checking.is_done(unit))],
+            )
+        return [name]
 
 
 def _dispatch(loaded: Project) -> None:

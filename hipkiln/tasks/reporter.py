@@ -26,6 +26,18 @@ def make_task(name: str, action: Callable[[], object], *, is_goal: bool = False,
     return Task(name, [run], subtask_of=verb if rest else None, io={"capture": False}, meta={"goal": is_goal}, **keys)
 
 
+def quietly(question: Callable[[], bool]) -> Callable[[], bool]:
+    """For doit to ask whether a task is up to date, where nothing may raise. The task will meet the error again."""
+
+    def answer() -> bool:
+        try:
+            return question()
+        except (KilnError, OSError):
+            return False
+
+    return answer
+
+
 def say(text: str, stream: TextIO | None = None) -> None:
     """Print in one write, so that threads do not mix their lines."""
     print(text + "\n", end="", file=stream or sys.stdout, flush=True)

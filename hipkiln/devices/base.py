@@ -1,0 +1,65 @@
+"""What the runtime and the gate need from a device. Addresses and streams are integers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Bytes = NDArray[np.uint8]
+
+
+class Shape(NamedTuple):
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    lds: int
+
+
+class Device(ABC):
+    name: str  # such as hip:0
+    target: str  # its target id
+    description: str  # the product and the driver
+    cu_count: int
+    lds_bytes: int
+    max_grid: tuple[int, int, int] = (2**32 - 1,) * 3
+    evidence = "hardware"
+    imitation: str | None = None  # why `target` may not be the chip that it is
+
+    @abstractmethod
+    def load(self, data: bytes, symbol: str) -> Any:
+        """A kernel of a code object. It stays loaded."""
+
+    @abstractmethod
+    def allocate(self, size: int, name: str) -> int:
+        """`name` is for messages."""
+
+    @abstractmethod
+    def free(self, address: int) -> None: ...
+
+    def borrow(self, size: int, name: str, stream: int) -> int:
+        """Allocate in a stream's order, which a graph can capture."""
+        return self.allocate(size, name)
+
+    def give_back(self, address: int, stream: int) -> None:
+        self.free(address)
+
+    @abstractmethod
+    def upload(self, address: int, data: Bytes) -> None:
+        """The data is there, for every stream, when this returns."""
+
+    @abstractmethod
+    def download(self, address: int, data: Bytes) -> None: ...
+
+    @abstractmethod
+    def zero(self, address: int, size: int, stream: int) -> None: ...
+
+    @abstractmethod
+    def launcher(
+        self, kernel: Any, shape: Shape, arguments: bytes, offsets: Sequence[int], stream: int
+    ) -> Callable[[], None]:
+        """A launch with nothing left to work out. Threads may share it."""
+
+    @abstractmethod
+    def synchronize(self, stream: int) -> None:
+        """Raises KernelFault if a kernel crashed."""

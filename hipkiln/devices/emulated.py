@@ -1,0 +1,74 @@
+"""The emulator as a device. A launch has finished when it returns, so streams mean nothing."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from hipkiln import targets
+from hipkiln.devices import EMULATED_CUS
+from hipkiln.devices.base import Bytes, Device, Shape
+from hipkiln.emulator import machine
+from hipkiln.emulator.memory import Memory
+from hipkiln.emulator.program import Program
+from hipkiln.emulator.start import Grid
+from hipkiln.errors import DeviceError
+
+
+def open_device(which: str) -> "Emulated":
+    return Emulated(which)
+
+
+class Emulated(Device):
+    evidence = "emulated"
+
+    def __init__(self, target: str) -> None:
+        try:
+            self._chip = targets.split(target)[0]
+        except ValueError as error:
+            raise DeviceError(str(error)) from None
+        if not self._chip.startswith("gfx"):
+            raise DeviceError(f"the emulator runs AMD code only, not {target}")
+        self.name = f"emulated:{target}"
+        self.target = target
+        self.description = "the emulator"
+        self.cu_count = EMULATED_CUS
+        self.lds_bytes = 163840 if self._chip == "gfx950" else 65536
+        self.counts: Counter[str] = Counter()  # added up over every launch
+        self._memory = Memory(line_bytes=64 if self._chip.startswith("gfx90") else 128)
+        self._programs: dict[bytes, Program] = {}
+        self._lock = threading.Lock()
+
+    def load(self, data: bytes, symbol: str) -> Any:
+        with self._lock:
+            if data not in self._programs:
+                self._programs[data] = Program(data, self._chip, self._memory)
+            return self._programs[data].kernel(symbol)
+
+    def allocate(self, size: int, name: str) -> int:
+        with self._lock:
+            return self._memory.allocate(size, name).base
+
+    def free(self, address: int) -> None:
+        self._memory.free(address)
+
+    def upload(self, address: int, data: Bytes) -> None:
+        self._memory.view(address, len(data))[:] = data
+
+    def download(self, address: int, data: Bytes) -> None:
+        data[:] = self._memory.view(address, len(data))
+
+    def zero(self, address: int, size: int, stream: int) -> None:
+        self._memory.view(address, size)[:] = 0
+
+    def launcher(
+        self, kernel: Any, shape: Shape, arguments: bytes, offsets: Sequence[int], stream: int
+    ) -> Callable[[], None]:
+        def launch() -> None:
+            with self._lock:
+                self.counts += machine.launch(self._memory, self._chip, kernel, Grid(*shape), arguments)
+
+        return launch
+
+    def synchronize(self, stream: int) -> None:
+        pass

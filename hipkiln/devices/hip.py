@@ -1,0 +1,132 @@
+"""AMD GPUs, through hip-python."""
+
+import os
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from hip import hip as _bindings
+
+from hipkiln.devices.base import Bytes, Device, Shape
+from hipkiln.errors import DeviceError, KernelFault
+
+hip: Any = _bindings
+_BUFFER_POINTER, _BUFFER_SIZE, _END = 1, 2, 3  # HIP_LAUNCH_PARAM_*
+
+
+def _call(function: Any, *arguments: object) -> Any:
+    try:
+        status, *results = function(*arguments)
+    except RuntimeError as error:  # the library or the symbol is missing
+        raise DeviceError(f"HIP's runtime cannot be used: {error}") from None
+    if status:
+        raise DeviceError(f"{function.__name__} gave {status.name}")
+    return results[0] if results else None
+
+
+def count() -> int:
+    if not (found := int(_call(hip.hipGetDeviceCount))):
+        raise DeviceError("HIP has no device")
+    return found
+
+
+def current() -> int:
+    return int(_call(hip.hipGetDevice))
+
+
+def open_device(which: str) -> "Hip":
+    if int(which) >= count():
+        raise DeviceError(f"there is no hip:{which}: HIP has {count()} device(s)")
+    return Hip(int(which))
+
+
+class Hip(Device):
+    def __init__(self, index: int) -> None:
+        self._index = index
+        self._is_alone = count() == 1
+        self._modules: dict[bytes, Any] = {}
+        properties = hip.hipDeviceProp_t()
+        try:
+            properties = _call(hip.hipGetDeviceProperties, index)
+        except TypeError:  # an older hip-python fills in its first argument
+            _call(hip.hipGetDeviceProperties, properties, index)
+        self.name = f"hip:{index}"
+        self.target = _text(properties.gcnArchName)
+        self.description = f"{_text(properties.name)}, HIP {_call(hip.hipDriverGetVersion)}"
+        self.cu_count = properties.multiProcessorCount
+        self.lds_bytes = properties.sharedMemPerBlock
+        if overrides := [f"{k}={v}" for k, v in os.environ.items() if k.startswith("HSA_OVERRIDE_GFX_VERSION") and v]:
+            self.imitation = f"{', '.join(overrides)} is set, so {self.name} may only imitate {self.target}"
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        """HIP acts on the calling thread's current device."""
+        before = self._index if self._is_alone else current()
+        if before != self._index:
+            _call(hip.hipSetDevice, self._index)
+        try:
+            yield
+        finally:
+            if before != self._index:
+                _call(hip.hipSetDevice, before)
+
+    def _do(self, function: Any, *arguments: object) -> Any:
+        with self._current():
+            return _call(function, *arguments)
+
+    def load(self, data: bytes, symbol: str) -> Any:
+        if data not in self._modules:  # the key also keeps the bytes alive, which HIP may read later
+            self._modules[data] = self._do(hip.hipModuleLoadData, data)
+        return self._do(hip.hipModuleGetFunction, self._modules[data], symbol.encode())
+
+    def allocate(self, size: int, name: str) -> int:
+        return int(self._do(hip.hipMalloc, max(size, 1)))
+
+    def free(self, address: int) -> None:
+        self._do(hip.hipFree, address)
+
+    def borrow(self, size: int, name: str, stream: int) -> int:
+        return int(self._do(hip.hipMallocAsync, max(size, 1), stream))
+
+    def give_back(self, address: int, stream: int) -> None:
+        self._do(hip.hipFreeAsync, address, stream)
+
+    def upload(self, address: int, data: Bytes) -> None:
+        self._do(hip.hipMemcpyHtoD, address, data, data.nbytes)
+
+    def download(self, address: int, data: Bytes) -> None:
+        self._do(hip.hipMemcpyDtoH, data, address, data.nbytes)
+
+    def zero(self, address: int, size: int, stream: int) -> None:
+        self._do(hip.hipMemsetD8Async, address, 0, size, stream)
+
+    def launcher(
+        self, kernel: Any, shape: Shape, arguments: bytes, offsets: Sequence[int], stream: int
+    ) -> Callable[[], None]:
+        if any(blocks * threads >= 2**32 for blocks, threads in zip(shape.grid, shape.block, strict=True)):
+            raise ValueError(f"HIP takes fewer than 2**32 threads along an axis, not {shape.grid} x {shape.block}")
+        # One block holds the `extra` list, the size that it points to, and the arguments.
+        block = np.frombuffer(bytearray(48) + arguments, np.uint8)
+        start = block.__array_interface__["data"][0]
+        struct.pack_into(
+            "6Q", block.data, 0, _BUFFER_POINTER, start + 48, _BUFFER_SIZE, start + 40, _END, len(arguments)
+        )
+        call, values = hip.hipModuleLaunchKernel, (kernel, *shape.grid, *shape.block, shape.lds, stream, None, start)
+
+        def launch(_alive: object = block) -> None:
+            if status := call(*values)[0]:
+                raise DeviceError(f"hipModuleLaunchKernel gave {status.name}")
+
+        return launch if self._is_alone else self._current()(launch)
+
+    def synchronize(self, stream: int) -> None:
+        try:
+            self._do(hip.hipStreamSynchronize, stream)
+        except DeviceError as error:
+            raise KernelFault(f"a kernel failed on {self.name}: {error}") from None
+
+
+def _text(value: str | bytes) -> str:
+    return value.partition(b"\0")[0].decode() if isinstance(value, bytes) else value

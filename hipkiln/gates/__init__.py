@@ -1,0 +1,1 @@
+"""Each check is a function from variants and a device to results."""

@@ -1,0 +1,199 @@
+"""Make each built candidate's job, run it where its arch can run, and keep what passed by its content."""
+
+import ast
+import dataclasses
+import os
+import threading
+from collections import defaultdict
+from contextlib import nullcontext, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from hipkiln import files
+from hipkiln.build.builder import Builder, Unit
+from hipkiln.build.emit import scalar_types
+from hipkiln.build.tables import Arguments, Table
+from hipkiln.devices import EMULATED_CUS
+from hipkiln.errors import Blocked, KilnError
+from hipkiln.gates import hardware, isolation, lines
+from hipkiln.gates.cases import Cases
+from hipkiln.gates.hardware import Gpu
+from hipkiln.gates.job import Job, Outcome
+from hipkiln.gates.results import BLOCKED, FAILED, PASSED, Result
+from hipkiln.layout import KERNEL_FOLDER
+from hipkiln.plan.model import Candidate
+from hipkiln.spec.model import Arch, Kernel
+from hipkiln.toolchains import embedded
+
+_CHECKING_CODE = ("emulator", "gates", "runtime", "devices", "codeobject")
+
+
+def undeclared(kernel: Kernel) -> str | None:
+    """What the kernel lacks for a correctness check."""
+    needs = {"args": kernel.args is not None, "reference": kernel.reference}
+    return next((f"it declares no '{key}'" for key, has in needs.items() if not has), None)
+
+
+class Checker:
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+        self._root = builder.project.root
+        self._gpu_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
+        self._marks: dict[str, str | None] = {}
+        text = os.environ.get("HIPKILN_CHECK_TIMEOUT") or "300"
+        if not text.isdecimal() or not 0 < int(text) < 10**6:
+            raise KilnError(f"HIPKILN_CHECK_TIMEOUT is {text!r}: give a whole number of seconds")
+        self._seconds = int(text)
+        found = isolation.call(hardware.find, seconds=120)
+        if isinstance(found, str):
+            raise KilnError(found)
+        self.gpus = found
+
+    def gpu(self, arch: Arch) -> Gpu | None:
+        return next((gpu for gpu in self.gpus if gpu.runs(arch) and not gpu.imitation), None)
+
+    def kept(self, unit: Unit) -> Result | None:
+        """The result, if there is one without running anything."""
+        try:
+            job = self.job(unit)
+        except KilnError as error:
+            return self._result(
+                unit, Outcome(BLOCKED if isinstance(error, Blocked) else FAILED, str(error), is_verdict=False)
+            )
+        for entry in self._builder.cache.entries(key := self._key(unit, job)):
+            if all(self._mark(path) == mark for path, mark in entry["read"].items()):
+                self._builder.cache.add(key, entry)
+                return self._result(unit, Outcome(entry["status"], entry["detail"]))
+        return None
+
+    def run(self, unit: Unit) -> Result:
+        job = self.job(unit)
+        before = {path: self._mark(path) for path in self._own_python}
+        outcome = self.outcome(unit, job)
+        result = self._result(unit, outcome)
+        if result.status == PASSED:  # a failure is made again each time, so that its source lines are today's
+            read = {path: before[path] if path in before else self._mark(path) for path in outcome.read}
+            entry = {"status": outcome.status, "detail": outcome.detail, "read": read, "counts": outcome.counts}
+            if all(_mark(self._root / path) == mark for path, mark in read.items()):
+                self._builder.cache.add(self._key(unit, job), entry)
+        return result
+
+    def outcome(self, unit: Unit, job: Job) -> Outcome:
+        if "emulated" in job.device + job.reference_device:
+            embedded.install()  # for its disassembler, and before the clock starts
+        with nullcontext() if job.device.startswith("emulated") else self._gpu_locks[job.device]:
+            try:
+                outcome = isolation.call(_check, job, seconds=self._seconds)
+            except isolation.Died as error:
+                return Outcome(FAILED, str(error))
+        if outcome.address and not unit.candidate.variant.known_bad:
+            line = lines.source_line(self._builder, unit, *outcome.address)
+            return outcome._replace(detail=f"{outcome.detail}\nat {line or 'a line that cannot be found'}")
+        return outcome
+
+    def job(self, unit: Unit, against_emulator: bool = False) -> Job:
+        """Raises Blocked if it cannot run here, and KilnError if its cases are at fault."""
+        cell, candidate = unit
+        kernel, gpu = cell.kernel, self.gpu(cell.arch)
+        emulator = f"emulated:{cell.arch.name}"
+        if reason := undeclared(kernel):
+            raise Blocked(reason)
+        if candidate.variant.call:
+            raise Blocked("it calls Python, which the gate does not run")
+        if not gpu and cell.arch.chip.is_nvidia:
+            raise Blocked(f"there is no {cell.arch.name} GPU here, and the emulator runs AMD code only")
+        reference: Any = candidate.name if against_emulator else kernel.reference
+        used = [candidate]
+        if isinstance(reference, str) and reference != candidate.name:
+            base = next((c for c in cell.candidates if c.variant.name == reference and c.launches), None)
+            if base is None:
+                raise Blocked(f"its reference, the variant {reference}, is not built for {cell.arch.name}")
+            reference, used = base.name, [candidate, base][: 1 + (base is not candidate)]
+        rows = [row for other in used for row in self._rows(Unit(cell, other), other is candidate)]
+        part = dataclasses.replace(cell, candidates=tuple(used), routes=())
+        return Job(
+            root=self._root,
+            device=gpu.name if gpu else emulator,
+            arch=cell.arch.name,
+            kernel=kernel.name,
+            candidate=candidate.name,
+            code=Table(cell.arch.name, {kernel.name: part}).text() + Arguments().text([kernel]),
+            names=list(scalar_types(kernel)),
+            rows={row["file"]: row for row in rows},
+            cases=Cases(cell, candidate, gpu.cu_count if gpu else EMULATED_CUS).all(),
+            values=kernel.values,
+            reference=reference,
+            reference_device=gpu.name if gpu and not against_emulator else emulator,
+            inputs=kernel.inputs,
+            compare=candidate.variant.compare,
+            tolerance=candidate.variant.tolerance,
+        )
+
+    def _rows(self, unit: Unit, is_own: bool) -> list[dict[str, Any]]:
+        if not (rows := self._builder.artifacts(unit)):
+            raise Blocked("it is not built" if is_own else f"its reference, {unit.candidate.name}, is not built")
+        return [
+            {key: row[key] for key in ("file", "symbol", "sha256", "resources", "constants") if key in row}
+            for row in rows
+        ]
+
+    def _result(self, unit: Unit, outcome: Outcome) -> Result:
+        cell, candidate = unit
+        gpu = self.gpu(cell.arch)
+        status, detail = _judged(candidate, outcome)
+        if status == FAILED:
+            prefix = (
+                f"HIPKILN_DEVICE={gpu.name} "
+                if gpu
+                else f"HIPKILN_DEVICE=emulated:{cell.arch.name} " * bool(self.gpus or os.environ.get("HIPKILN_DEVICE"))
+            )
+            detail += f"\nto reproduce: {prefix}doit check:{unit.name}"
+        evidence = "hardware" if gpu or cell.arch.chip.is_nvidia else "emulated"
+        return Result(cell.arch.name, cell.kernel.name, candidate.name, "correctness", evidence, status, detail)
+
+    def _key(self, unit: Unit, job: Job) -> str:
+        gpu = self.gpu(unit.cell.arch)
+        tolerance = {name: dataclasses.astuple(value) for name, value in job.tolerance.items()}
+        content = job._replace(root="", device="", reference_device="", tolerance=tolerance)  # type: ignore[arg-type]
+        return files.digest(["correctness", self._version, gpu and gpu[1:], content])
+
+    def _mark(self, path: str) -> str | None:
+        if path not in self._marks:
+            self._marks[path] = _mark(self._root / path)
+        return self._marks[path]
+
+    @cached_property
+    def _own_python(self) -> list[str]:
+        return files.matching(self._root, f"{KERNEL_FOLDER}/**/*.py")
+
+    @cached_property
+    def _version(self) -> str:
+        """Changes with any code that takes part in a check."""
+        package = Path(__file__).parent.parent
+        paths = sorted(path for part in _CHECKING_CODE for path in (package / part).rglob("*.py"))
+        return files.digest([files.file_sha256(path) for path in paths])
+
+
+def _check(job: Job) -> Outcome:
+    from hipkiln.gates import correctness  # NumPy is for the other process alone
+
+    return correctness.check(job)
+
+
+def _judged(candidate: Candidate, outcome: Outcome) -> tuple[str, str]:
+    reason = candidate.variant.known_bad
+    if not reason or outcome.status == BLOCKED or not outcome.is_verdict:
+        return outcome.status, outcome.detail
+    if outcome.status == PASSED:
+        return FAILED, f"it is marked known_bad ({reason}), but now passes: remove the mark"
+    return PASSED, f"it is still wrong, as known ({reason}): {outcome.detail.splitlines()[0]}"
+
+
+def _mark(path: Path) -> str | None:
+    """A hash of a file. Python's is of its syntax, so that comments and layout do not count."""
+    data = files.read(path)
+    if data is not None and path.suffix == ".py":
+        with suppress(SyntaxError, ValueError):
+            data = ast.dump(ast.parse(data)).encode()
+    return None if data is None else files.sha256(data)

@@ -1,0 +1,49 @@
+"""Run a function in a process of its own, so that a crash or a hang takes nothing else down."""
+
+import multiprocessing
+import signal
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from hipkiln.errors import KilnError
+
+T = TypeVar("T")
+# The server imports the checks once, and never touches a GPU. Each call is then a quick fork of it.
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["hipkiln.gates.correctness", "hipkiln.devices.emulated"])
+
+
+class Died(KilnError):
+    pass
+
+
+def call(function: Callable[..., T], *arguments: object, seconds: int) -> T:
+    reader, writer = _context.Pipe(duplex=False)
+    process = _context.Process(target=_child, args=(writer, seconds, function, arguments), daemon=True)
+    with reader:
+        process.start()
+        writer.close()
+        try:
+            if not reader.poll(seconds):
+                raise Died(f"it hung: there was no answer in {seconds} s (HIPKILN_CHECK_TIMEOUT)")
+            result, error = reader.recv()
+        except EOFError:
+            process.join(5)
+            code = process.exitcode or 0
+            raise Died(
+                f"its process crashed, with {signal.Signals(-code).name if code < 0 else f'status {code}'}"
+            ) from None
+        finally:
+            process.kill()
+    if error:
+        raise Died(error)
+    return result  # type: ignore[no-any-return]
+
+
+def _child(writer: Any, seconds: int, function: Callable[..., object], arguments: tuple[object, ...]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    signal.alarm(seconds + 5)  # in case the parent has been killed
+    try:
+        writer.send((function(*arguments), None))
+    except Exception as error:
+        writer.send((None, f"its process crashed, with {type(error).__name__}: {error}"))

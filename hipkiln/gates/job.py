@@ -1,0 +1,36 @@
+"""One candidate's correctness check, as plain data that another process can run and that a key can be made of."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from hipkiln.gates.cases import Case
+from hipkiln.spec.model import Tolerance
+from hipkiln.usercode import Function
+
+
+class Job(NamedTuple):
+    root: Path
+    device: str
+    arch: str
+    kernel: str
+    candidate: str
+    code: str  # the kernel's part of the dispatch module, so that the check launches as users do
+    names: Sequence[str]  # the arguments and the dimensions
+    rows: Mapping[str, Any]  # of the hash manifest, by file
+    cases: Sequence[Case]
+    values: Mapping[str, Any]  # from for_each
+    reference: Function | str  # a function, or the candidate that stands for one
+    reference_device: str
+    inputs: Function | None
+    compare: Function | None
+    tolerance: Mapping[str, Tolerance]
+
+
+class Outcome(NamedTuple):
+    status: str
+    detail: str
+    address: tuple[str, int] | None = None  # of a fault: the kernel's symbol, and the place in its object's code
+    read: Sequence[str] = ()  # the project's files that its Python opened
+    counts: Mapping[str, int] = {}  # the emulator's, over all cases
+    is_verdict: bool = True  # false if the check itself could not be made, so that it says nothing of the kernel

@@ -1,0 +1,50 @@
+"""Results, as build/gate.json and JUnit XML hold them."""
+
+import json
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+from xml.etree import ElementTree
+
+VERSION = 1
+PASSED, FAILED, BLOCKED = "passed", "failed", "blocked"
+
+
+class Result(NamedTuple):
+    arch: str
+    kernel: str  # empty where a result is about a whole arch
+    variant: str
+    check: str  # compile, dispatch or correctness
+    evidence: str  # static, emulated or hardware
+    status: str
+    detail: str
+
+
+def as_json(results: Sequence[Result], missing: Sequence[str]) -> bytes:
+    """`missing` says which required evidence there is not."""
+    rows = ",\n".join(f"  {json.dumps(result._asdict())}" for result in results)
+    return f'{{"version": {VERSION}, "missing": {json.dumps(missing)}, "results": [\n{rows}\n]}}\n'.encode()
+
+
+def as_junit(results: Sequence[Result], missing: Sequence[str]) -> bytes:
+    rows = [
+        *results,
+        *(Result("gate", "", str(n + 1), "required", "evidence", FAILED, text) for n, text in enumerate(missing)),
+    ]
+    root = ElementTree.Element("testsuites")
+    for arch in dict.fromkeys(row.arch for row in rows):
+        own = [row for row in rows if row.arch == arch]
+        failures = sum(row.status == FAILED for row in own)
+        skipped = sum(row.status not in (PASSED, FAILED) for row in own)
+        suite = ElementTree.SubElement(
+            root, "testsuite", name=arch, tests=str(len(own)), failures=str(failures), skipped=str(skipped)
+        )
+        for row in own:
+            name = f"{row.variant} {row.check} ({row.evidence})".strip()
+            case = ElementTree.SubElement(suite, "testcase", classname=f"{arch}.{row.kernel}".rstrip("."), name=name)
+            if row.status != PASSED:
+                text = re.sub(r"[\x00-\x08\x0b-\x1f]", "", row.detail)  # XML cannot hold these
+                tag = "failure" if row.status == FAILED else "skipped"
+                ElementTree.SubElement(case, tag, message=text.partition("\n")[0]).text = text
+    ElementTree.indent(root)
+    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"

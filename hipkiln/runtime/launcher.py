@@ -1,0 +1,187 @@
+"""Launch a kernel: check the call, choose the device and its route, and remember the outcome for the next time."""
+
+import math
+import threading
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from hipkiln import devices, usercode
+from hipkiln.devices.base import Device
+from hipkiln.runtime import views
+from hipkiln.runtime.dtypes import DTYPES
+from hipkiln.runtime.loaded import Loaded
+from hipkiln.runtime.routes import Argument, Route
+from hipkiln.runtime.signature import Signature
+from hipkiln.runtime.staging import Staging
+from hipkiln.runtime.views import HOST, View
+
+if TYPE_CHECKING:
+    from hipkiln.runtime.library import Library
+
+MAX_REMEMBERED = 4096
+_PLAIN = (int, float, str, type(None), np.generic)  # what cannot change behind a remembered call's back
+_STAGED_ADDRESS = 1 << 40  # for a NumPy array, until it has its own: as aligned as a fresh allocation
+_lock = threading.Lock()
+
+
+class Launcher:
+    def __init__(self, library: "Library", signature: Signature) -> None:
+        self._library = library
+        self._signature = signature
+        self._loaded: dict[tuple[Route, Device], Loaded] = {}
+        self._remembered: dict[object, Callable[[], None]] = {}
+        self._fingerprint: Callable[..., object] = lambda *_: None
+
+    def launch(self, rest: tuple[Any, ...], *arrays: Any) -> None:
+        """`rest` is the scalars, and then the stream, the variant, the device and the scratch."""
+        if rest[-4] is not None:
+            rest = (*rest[:-4], views.stream_handle(rest[-4]), *rest[-3:])
+        try:
+            # 0.0 and -0.0 are equal as keys, but not as arguments.
+            run = self._remembered[self._fingerprint(_signed(rest) if 0 in rest else rest, *arrays)]
+        except Exception:  # a new call, or one with other kinds of array
+            pass
+        else:
+            return run()
+        run = self._prepare(rest, arrays)
+        fingerprint = views.fingerprinter(arrays)
+        if fingerprint and all(isinstance(value, _PLAIN) for value in rest) and not isinstance(run, partial):
+            if len(self._remembered) >= MAX_REMEMBERED:
+                self._remembered.clear()
+            self._fingerprint = fingerprint
+            self._remembered[fingerprint(_signed(rest) if 0 in rest else rest, *arrays)] = run
+        return run()
+
+    def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Callable[[], None]:
+        signature = self._signature
+        given = dict(zip(signature.arguments, positional, strict=False))
+        options = ("stream", "variant", "device", "scratch")
+        unknown = named.keys() - {*signature.arguments, *signature.scalars, *options} | named.keys() & given.keys()
+        if unknown or len(positional) > len(given):
+            raise TypeError(f"{signature.kernel} takes {', '.join(signature.arguments)}, each at most once")
+        given = {**{name: argument.default for name, argument in signature.arguments.items()}, **given, **named}
+        run = self._prepare(
+            [given.get(n) for n in (*signature.scalars, *options)], [given[a.name] for a in signature.arrays]
+        )
+        run.__dict__["arrays"] = given  # their memory must outlive it
+        return run
+
+    def _prepare(self, rest: Sequence[Any], arrays: Sequence[Any]) -> Callable[[], None]:
+        """A `partial` is returned where the arrays themselves are needed, and not only their addresses."""
+        signature = self._signature
+        *numbers, stream, variant, device_name, scratch = rest
+        values = {argument.name: array for argument, array in zip(signature.arrays, arrays, strict=True)}
+        found: dict[str, View] = {}
+        others: dict[str, View] = {}
+        for argument in signature.arrays:
+            name, value = argument.name, values[argument.name]
+            if argument.dtype == "ptr" and isinstance(value, list | tuple):
+                others |= {f"{name}[{i}]": self._item(f"{name}[{i}]", item) for i, item in enumerate(value)}
+                found[name] = View(id(value), "uint64", (len(value),), (1,), HOST)
+            elif value is not None:
+                found[name] = views.describe(name, value)
+            elif not argument.optional:
+                raise TypeError(f"{signature.kernel}: {name} is missing, and is not declared optional")
+        scalars = signature.infer(found, dict(zip(signature.scalars, numbers, strict=True)))
+        supplied = {name: self._item(name, array) for name, array in (scratch or {}).items()}
+        device = self._device(found | others | supplied, device_name)
+        for name in values:
+            view = found.get(name)
+            scalars[name] = 0 if view is None else _STAGED_ADDRESS if view.device == HOST else view.address
+        scalars["cu_count"] = device.cu_count
+        if stream is None:
+            stream = next((views.current_stream(values[n]) for n, view in found.items() if view.device != HOST), 0)
+        stream = views.stream_handle(stream)
+        outputs = [found[a.name] for a in signature.arrays if a.direction != "in" and a.name in found]
+        if outputs and all(0 in view.shape for view in outputs):  # routes are proved for sizes from 1 up
+            return lambda: None
+        route = self._library.select(signature.kernel, device.target, variant=variant, **scalars)
+        scalars |= route.values
+        signature.check_layouts(found, scalars)
+        if route.call:
+            function = usercode.load(usercode.Function(*route.call.rsplit(":", 1)), Path(self._library.root))
+            return partial(
+                function, **{name: values.get(name, scalars[name]) for name in signature.arguments}, stream=stream
+            )
+        loaded = self._load(route, device)
+        scalars |= self._scratch(route, loaded.scratch_bytes(scalars), supplied)
+        if any(view.device == HOST for view in found.values()):
+            staged = {signature.arguments[name]: values[name] for name, view in found.items() if view.device == HOST}
+            return partial(_run_staged, loaded, device, scalars, stream, staged)
+        return loaded.bind(scalars, stream)
+
+    def _item(self, name: str, array: Any) -> View:
+        view = views.describe(name, array)
+        if any(
+            size > 1 and a != b for size, a, b in zip(view.shape, view.strides, views.packed(view.shape), strict=False)
+        ):
+            raise ValueError(f"{self._signature.kernel}: {name} must be contiguous")
+        return view
+
+    def _device(self, found: Mapping[str, View], asked: str | None) -> Device:
+        placed = {name: view.device for name, view in found.items() if view.device not in (None, HOST)}
+        chosen = devices.canonical(asked) if asked else devices.chosen()
+        name = chosen or next(iter(placed.values()), None)
+        for array, place in placed.items():
+            if place != name:
+                why = (
+                    "device= asks for"
+                    if asked
+                    else "HIPKILN_DEVICE asks for"
+                    if chosen
+                    else f"{next(iter(placed))} is on"
+                )
+                raise ValueError(f"{self._signature.kernel}: {array} is on {place}, but {why} {name}")
+        return devices.get(name)
+
+    def _scratch(self, route: Route, sizes: Mapping[str, int], supplied: Mapping[str, View]) -> dict[str, int]:
+        """What only other routes need is left unused."""
+        addresses = {}
+        for name in sizes.keys() & supplied.keys():
+            view = supplied[name]
+            size = math.prod(view.shape) * next((d.size for d in DTYPES.values() if d.numpy == view.dtype), 0)
+            if size < sizes[name] or (view.address % 16 and view.device != HOST):
+                raise ValueError(f"{route.kernel}: the scratch {name} needs {sizes[name]} bytes, aligned to 16")
+            if view.device != HOST:
+                addresses[name] = view.address
+        return addresses
+
+    def _load(self, route: Route, device: Device) -> Loaded:
+        if (route, device) not in self._loaded:
+            with _lock:
+                if (route, device) not in self._loaded:
+                    if device.imitation:
+                        warnings.warn(device.imitation, RuntimeWarning, stacklevel=1)
+                    folder, rows = self._library.build / route.arch, self._library.artifacts(route.arch)
+                    self._loaded[route, device] = Loaded(route, self._signature, device, folder, rows)
+        return self._loaded[route, device]
+
+
+def _signed(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return values, *[math.copysign(1, value) for value in values if value == 0]
+
+
+def _run_staged(
+    loaded: Loaded, device: Device, scalars: Mapping[str, Any], stream: int, arrays: Mapping[Argument, Any]
+) -> None:
+    staging, addresses = Staging(device), {}
+    try:
+        for argument, array in arrays.items():
+            name, is_written = argument.name, argument.direction != "in"
+            if isinstance(array, list | tuple):
+                places = [views.describe(name, item) for item in array]
+                table = [
+                    staging.add(f"{name}[{index}]", item, is_written) if view.device == HOST else view.address
+                    for index, (item, view) in enumerate(zip(array, places, strict=True))
+                ]
+                array, is_written = np.array(table, np.uint64), False
+            addresses[name] = staging.add(name, array, is_written)
+        loaded.bind({**scalars, **addresses}, stream)()
+        staging.collect(stream)
+    finally:
+        staging.free()
