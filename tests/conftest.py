@@ -3,8 +3,9 @@ import shutil
 import subprocess
 
 import pytest
+from direct import nvidia
 from hypothesis import settings
-from support import Project
+from support import REPOSITORY, Project
 
 from hipkiln.toolchains import embedded, hipcc, nvcc
 
@@ -13,13 +14,15 @@ settings.load_profile("seeded")
 
 
 def pytest_configure(config):
-    if not hasattr(config, "workerinput") and "hipcc" not in config.option.markexpr.split()[:1]:
+    if not hasattr(config, "workerinput") and config.option.markexpr not in ("hipcc", "cuda"):
         embedded.install()
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("nvcc") and not nvcc.find():
         pytest.skip("no nvcc")
+    if item.get_closest_marker("cuda") and not nvidia():
+        (pytest.fail if item.config.option.markexpr == "cuda" else pytest.skip)("no sm_90 GPU")
     if item.get_closest_marker("hipcc") and not _hipcc_knows_gfx1201():
         # Asked for by name, they must not pass by being skipped.
         (pytest.fail if item.config.option.markexpr == "hipcc" else pytest.skip)("no hipcc that knows gfx1201")
@@ -41,6 +44,14 @@ def _own_environment(monkeypatch, tmp_path):
 @pytest.fixture
 def project(tmp_path):
     return Project(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def awkward(tmp_path_factory):
+    """tests/awkward, built. It is shared, so a test must not change it."""
+    built = Project(tmp_path_factory.mktemp("awkward") / "project").copy(REPOSITORY / "tests/awkward")
+    built.doit(HIPKILN_TOOLCHAIN="embedded", HIPKILN_CACHE=str(built.root.with_name("cache")))
+    return built
 
 
 @pytest.fixture

@@ -113,6 +113,14 @@ class Project:
         other.doit(f"compile:{arch}", HIPKILN_CACHE=str(other.root / "cache"))
         return other.hashes(arch)
 
+    def results(self, verb="gate", check="correctness"):
+        rows = json.loads((self.root / f"build/{verb}.json").read_text())["results"]
+        return {f"{row['arch']}:{row['kernel']}:{row['variant']}": row for row in rows if row["check"] == check}
+
+    def checked(self, *words, **keys):
+        """The variants whose checks a run executes."""
+        return set(re.findall(r"(?m)^\.  check:(.*)", self.doit(*words, **keys)))
+
     def snapshot(self):
         paths = (path for path in self.root.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
         return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}

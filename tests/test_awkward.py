@@ -5,19 +5,11 @@ import subprocess
 import sys
 
 import numpy as np
-import pytest
-from support import REPOSITORY, Project
+from support import REPOSITORY
 
 
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    project = Project(tmp_path_factory.mktemp("awkward") / "project").copy(REPOSITORY / "tests/awkward")
-    project.doit(HIPKILN_TOOLCHAIN="embedded", HIPKILN_CACHE=str(project.root.with_name("cache")))
-    return project
-
-
-def test_each_case_is_routed(built):
-    module = built.dispatch()
+def test_each_case_is_routed(awkward):
+    module = awkward.dispatch()
 
     def variant(kernel, arch="gfx1100", **scalars):
         return module.select(kernel, arch=arch, **scalars).variant
@@ -32,11 +24,11 @@ def test_each_case_is_routed(built):
     assert (fallback.call, fallback.path) == ("kernels/reference.py:vendor", None)
 
 
-def test_the_generated_module_passes_the_linter_and_the_type_checker(built):
-    shutil.copy(REPOSITORY / "pyproject.toml", built.root)
+def test_the_generated_module_passes_the_linter_and_the_type_checker(awkward):
+    shutil.copy(REPOSITORY / "pyproject.toml", awkward.root)
     for words in (["ruff", "check", "--config", "lint.isort.known-first-party=['hipkiln']"], ["mypy"]):
         done = subprocess.run(
-            [sys.executable, "-m", *words, "dispatch"], cwd=built.root, capture_output=True, text=True
+            [sys.executable, "-m", *words, "dispatch"], cwd=awkward.root, capture_output=True, text=True
         )
         assert not done.returncode, done.stdout
 

@@ -110,7 +110,7 @@ class _Batch:
         self._at[chosen] = position
 
     def _positions(self, addresses: Array) -> Array | int:
-        index = self._kernel.index
+        index = self._kernel.positions
         goals = addresses.tolist() if (addresses != addresses[0]).any() else [int(addresses[0])]
         for row, goal in enumerate(goals):
             if goal not in index:

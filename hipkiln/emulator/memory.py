@@ -1,5 +1,6 @@
 """Global memory and scratch. Every access is checked against the bounds of its own buffer, to the byte."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -7,10 +8,11 @@ import numpy as np
 from hipkiln.emulator.waves import JUNK, Array, Waves
 from hipkiln.errors import Blocked
 
-# Each buffer lies in the middle of 64 GiB of its own, so an address says which buffer it has strayed from.
-_SHIFT = 36
+# Each buffer lies in the middle of 16 GiB of its own, so an address says which buffer it has strayed from.
+_SHIFT = 34
+_SLOTS = range(4, 1 << 47 - _SHIFT)  # hardware has 48 bits, and extends the top one
 _MIDDLE = 1 << _SHIFT - 1
-SHARED_BASE, PRIVATE_BASE = 1 << 46, 3 << 45  # the windows in which flat addresses mean LDS and scratch
+SHARED_BASE, PRIVATE_BASE = 2 << _SHIFT, 3 << _SHIFT  # the windows in which flat addresses mean LDS and scratch
 _PADDING = 64
 
 
@@ -66,8 +68,11 @@ class Buffer(Region):
         self.name, self.size, self.base = name, size, base
         self.data = junk(size + _PADDING)
         self.needs_host = False
+        self.means_assertion = False  # which reports through the host, as printf does
 
     def locate(self, w: Waves, offsets: Array, size: int, verb: str) -> Array:
+        if self.means_assertion:
+            raise w.fault(f"an assertion failed, or it used {self.name}", 0)
         if self.needs_host:
             raise Blocked(f"the kernel uses {self.name}, which needs a real runtime")
         if w.active.shape[1] == 1:
@@ -101,11 +106,13 @@ class Memory:
     def __init__(self, line_bytes: int) -> None:
         self.line_bytes = line_bytes
         self._buffers: dict[int, Buffer] = {}
-        self._next = 2048  # above the two windows
+        self._slots = itertools.cycle(_SLOTS)  # so that a freed address stays invalid for long
 
     def allocate(self, size: int, name: str) -> Buffer:
-        self._next += 1
-        buffer = self._buffers[self._next] = Buffer(name, size, (self._next << _SHIFT) + _MIDDLE)
+        if len(self._buffers) == len(_SLOTS) or size > _MIDDLE:
+            raise Blocked(f"the emulator holds at most {len(_SLOTS)} buffers of {_MIDDLE >> 30} GiB")
+        slot = next(slot for slot in self._slots if slot not in self._buffers)
+        buffer = self._buffers[slot] = Buffer(name, size, (slot << _SHIFT) + _MIDDLE)
         return buffer
 
     def free(self, address: int) -> None:

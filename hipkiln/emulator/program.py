@@ -13,7 +13,7 @@ from elftools.elf.elffile import ELFFile
 
 from hipkiln.codeobject import KernelInfo, bundle, read_kernels
 from hipkiln.emulator import isa, text
-from hipkiln.emulator.isa import Decoded, control
+from hipkiln.emulator.isa import Decoded
 from hipkiln.emulator.isa.operands import Target
 from hipkiln.emulator.memory import Memory
 from hipkiln.emulator.text import Unknown
@@ -40,9 +40,10 @@ class Kernel(NamedTuple):
     target: Target
     entry: int
     code: list[Decoded]
-    index: dict[int, int]  # of each address in `code`
+    positions: dict[int, int]  # of each address in `code`
     vgprs: int
     code_start: int  # the address of the object's code
+    asserts: bool
 
 
 class Program:
@@ -88,19 +89,25 @@ class Program:
         code = self._decode(own, target)
         agprs = any(re.search(r"\ba[\d[]", line) for _, _, line in own)
         vgprs = AGPR + max(info.agprs, 1) if agprs else min(-(-max(info.vgprs, 4) // 8) * 8, AGPR)
+        asserts = b"Device-side assertion" in self._elf_bytes
         index = {decoded.address: position for position, decoded in enumerate(code)}
         return Kernel(
-            info, descriptor, target, index[self._functions[symbol].start], code, index, vgprs, self._code_start
+            info,
+            descriptor,
+            target,
+            index[self._functions[symbol].start],
+            code,
+            index,
+            vgprs,
+            self._code_start,
+            asserts,
         )
 
     def _decode(self, lines: list[tuple[int, int, str]], target: Target) -> list[Decoded]:
-        code, unknown = [], {}
-        failed_assertion = self._functions.get("__assert_fail", range(0))
+        code = []
+        unknown: dict[str, None] = {}
         indexing = ""
         for address, size, line in lines:
-            if address in failed_assertion:  # it would print through the host
-                code.append(Decoded(address, line, "branch", control.trap("an assertion failed")))
-                continue
             # Between these two, gfx9 adds M0 to the register numbers of a move.
             if line.startswith("s_set_gpr_idx_o"):
                 indexing = "s" * ("SRC0" in line) + "d" * ("DST" in line)

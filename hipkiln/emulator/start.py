@@ -25,7 +25,7 @@ class Handover:
     def __init__(self, memory: Memory, kernel: Kernel, grid: Grid, arguments: bytes) -> None:
         self._memory = memory
         self._host = memory.allocate(0, "printf, malloc or a grid barrier")
-        self._host.needs_host = True
+        self._host.needs_host, self._host.means_assertion = True, kernel.asserts
         hidden = {
             "grid_dims": max([1, *(axis + 1 for axis in range(3) if grid.blocks[axis] * grid.threads[axis] > 1)]),
             "dynamic_lds_size": grid.dynamic_lds,

@@ -6,13 +6,12 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from hipkiln.emulator.lds import Lds
     from hipkiln.emulator.memory import Memory, Scratch
 
-Array = NDArray[Any]
+Array = Any  # of NumPy, whose stubs lose track of what a reduction along an axis returns
 VCC, TTMP, M0, NULL, EXEC, SCC, FLAT_SCRATCH = 106, 108, 124, 125, 126, 128, 129
 AGPR = 256  # where the accumulation registers start, among the vector ones
 JUNK = 0x7FF57FBA  # what nothing has written. It is NaN as one float, as two halves and as the top of a double

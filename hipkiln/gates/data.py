@@ -8,7 +8,6 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import NDArray
 
 from hipkiln import usercode
 from hipkiln.errors import KilnError
@@ -17,7 +16,7 @@ from hipkiln.runtime.dtypes import DTYPES, numpy_dtype
 from hipkiln.runtime.signature import Signature, layout
 from hipkiln.usercode import Function
 
-Array = NDArray[Any]
+Array = Any  # of NumPy, whose stubs lose track of what a reduction along an axis returns
 OUTLIER = 12  # times an ordinary value. exp() of one stays finite, and so does an f16 sum of their products
 
 

@@ -24,7 +24,7 @@ def describe(name: str, value: Any) -> View:
         strides = tuple(stride / value.itemsize for stride in value.strides)
         dtype = value.dtype.name if value.dtype.isnative else value.dtype.str
         return View(value.__array_interface__["data"][0], dtype, value.shape, strides, HOST, value.flags.writeable)
-    library = _library(type(value))
+    library = _library(value.__class__)
     if library == "torch":
         if not value.is_cuda:
             raise ValueError(f"{name} is on the device '{value.device}': move it to a GPU, or pass a NumPy array")
@@ -69,7 +69,7 @@ def stream_handle(stream: Any) -> int:
 
 def current_stream(array: Any) -> int:
     """The stream on which the array's own library would work."""
-    library = _library(type(array))
+    library = _library(array.__class__)
     if library == "torch":
         return int(sys.modules["torch"].cuda.current_stream(array.get_device()).cuda_stream)
     return int(sys.modules["cupy"].cuda.get_current_stream(array.data.device_id).ptr) if library == "cupy" else 0
@@ -81,7 +81,7 @@ def fingerprinter(arrays: Sequence[Any]) -> Callable[..., tuple[Any, ...]] | Non
     It runs in every call, and a loop over the arrays would cost as much as the rest. So it is compiled, from a text
     that depends on their number and their library alone.
     """
-    libraries = tuple(None if array is None else _library(type(array)) for array in arrays)
+    libraries = tuple(None if array is None else _library(array.__class__) for array in arrays)
     return _fingerprinter(libraries) if set(libraries) - {None} in ({"torch"}, {"cupy"}) else None
 
 
@@ -105,7 +105,7 @@ def _fingerprinter(libraries: tuple[str | None, ...]) -> Callable[..., tuple[Any
 
 
 @cache
-def _library(kind: type) -> str | None:
+def _library(kind: Any) -> str | None:
     known = {("torch", "Tensor"), ("cupy", "ndarray")}
     return next((base.__module__ for base in kind.__mro__ if (base.__module__, base.__name__) in known), None)
 

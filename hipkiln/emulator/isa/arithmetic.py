@@ -60,6 +60,8 @@ def operation(instruction: Instruction, target: Target, move: lanes.Dpp | None =
         return _mixed(instruction)
     if name.startswith("v_pk_"):
         return _packed(instruction)
+    if name in ("v_dot2_f32_f16", "v_dot2_f32_bf16") and not move:
+        return _dot(instruction)
     row = _row(name, target)
     if row is None:
         return None
@@ -67,13 +69,15 @@ def operation(instruction: Instruction, target: Target, move: lanes.Dpp | None =
         instruction.operands.append("vcc")
     texts = _texts(instruction, [*row.results, *row.sources])
     results, sources = ([slot.partition(":")[0] for slot in slots] for slots in (row.results, row.sources))
-    high = instruction.take_list("op_sel") if not name.startswith("v_dot2_f32") else [0] * 4
+    high = instruction.take_list("op_sel")
     readers = []
     for index, (text, kind, slot) in enumerate(zip(texts[len(results) :], sources, row.sources, strict=True)):
         part = _FIELDS.get(instruction.modifiers.pop(f"src{index}_sel", ""))
         if high[-1] if slot.endswith(":0") else index < len(high) - 1 and high[index]:
             part = _half_of(kind)
-        readers.append(_lane if text == "lane" else operands.reader(text, kind, part, move if index == 0 else None))
+        readers.append(
+            _lane if text == "lane" else operands.reader(text, kind, part, move.fetch if move and index == 0 else None)
+        )
     part = _FIELDS.get(instruction.modifiers.pop("dst_sel", "")) or (_half_of(results[0]) if high[-1] else None)
     # On gfx9 most 16-bit results clear the top half. The scalar unit's always do.
     clears = (target.generation == 9 and len(sources) < 3 and not high[-1]) or name.startswith(("s_", "v_s_"))
@@ -170,6 +174,21 @@ def _piece(text: str, kind: str, half: int, negate: int) -> Reader:
         bits = operands.word(text, half, kind)
         read = lambda w: bits(w).view(TYPES[kind])  # noqa: E731
     return (lambda w: -read(w)) if negate else read
+
+
+def _dot(instruction: Instruction) -> Operation:
+    """Its pairs are chosen and negated as a packed instruction's are."""
+    result, *texts = instruction.operands
+    kind = instruction.name.rpartition("_")[2]
+    selectors = [instruction.take_list("op_sel"), instruction.take_list("op_sel_hi", 1)]
+    negations = [instruction.take_list("neg_lo"), instruction.take_list("neg_hi")]
+    pairs = [[_piece(texts[i], kind, selectors[half][i], negations[half][i]) for half in (0, 1)] for i in (0, 1)]
+    addend = _piece(texts[2], "f32", 0, negations[0][2])
+    function = _modified(instruction, ROWS[instruction.name], "f32")
+    return Operation(
+        lambda w: (function(*[numeric.pack(low(w), high(w)) for low, high in pairs], addend(w)),),
+        [operands.writer(result, "f32")],
+    )
 
 
 def _mixed(instruction: Instruction) -> Operation | None:

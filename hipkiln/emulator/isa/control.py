@@ -47,7 +47,8 @@ def build(instruction: Instruction, target: Target, base: int) -> Step | Jump | 
     if _NO_EFFECT.fullmatch(name) or _is_harmless(instruction):
         instruction.modifiers.clear()
         return lambda w: None
-    if name in ("s_trap", "s_code_end", "s_sethalt"):
+    # The last two are parts of a trap or of a call to the host, and the emulator stops before they are reached.
+    if name in ("s_trap", "s_code_end", "s_sethalt") or re.search("MSG_(INTERRUPT|RTN_GET_DOORBELL)", instruction.text):
         return trap("it trapped")
     if name == "s_set_gpr_idx_on":
         write, read = operands.writer("m0", "u32"), operands.word(texts[0])

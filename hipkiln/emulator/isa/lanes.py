@@ -38,7 +38,7 @@ class Dpp(NamedTuple):
     zero_if_none: bool  # otherwise a lane without a source is not written
     reads_inactive: bool
 
-    def __call__(self, w: Waves, bits: Array) -> Array:
+    def fetch(self, w: Waves, bits: Array) -> Array:
         return np.where(self._valid(w), np.broadcast_to(bits, w.active.shape)[:, self.source], np.uint32(0))
 
     def masking(self, step: Step) -> Step:

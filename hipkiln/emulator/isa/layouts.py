@@ -17,6 +17,8 @@ Rule = Callable[[Array, Array], Array]
 # The k of A and B, by (unit, generation, lanes, bits of an element). Without a row, each group has one run of k.
 _K: dict[tuple[str, int, int, int], Rule] = {
     ("wmma", 12, 32, 16): lambda g, e: 8 * (e // 4) + 4 * g + e % 4,
+    ("wmma", 12, 64, 8): lambda g, e: 8 * (g % 2) + 4 * (g // 2) + e,
+    ("wmma", 12, 64, 4): lambda g, e: 16 * (g % 2) + 8 * (g // 2) + e,
 }
 # The row of C and D, by (unit, generation, lanes, N, whether they are f64)
 _ROW: dict[tuple[str, int, int, int, bool], Rule] = {

@@ -12,23 +12,38 @@ def wide(x: Array) -> Array:
 
 
 def fma(a: Array, b: Array, c: Array) -> Array:
-    """With one rounding, but for a rare second one in the last bit."""
+    """With one rounding. Only a denormal result may get a second."""
     if a.dtype != np.float64:
-        return np.add(np.multiply(a, b, dtype=np.float64), c).astype(a.dtype)
+        product = np.multiply(a, b, dtype=np.float64)  # exact
+        total = product + c
+        half = 1 << 51 - np.finfo(a.dtype).nmant
+        if (ties := total.view(np.uint64) & 2 * half - 1 == half).any():
+            places = np.nonzero(ties)
+            total[places] = _sum_to_odd(*(np.broadcast_to(x, ties.shape)[places] for x in (product, c)))
+        return total.astype(a.dtype)
     # Dekker's product and Knuth's sum give what each rounding lost. Scaling keeps their parts in range.
-    (a_part, a_power), (b_part, b_power) = np.frexp(a), np.frexp(b)
-    power = np.maximum(a_power + b_power, np.where(c == 0, -4000, np.frexp(c)[1]))
+    (a_part, a_power), (b_part, b_power), (c_part, c_power) = np.frexp(a), np.frexp(b), np.frexp(c)
+    power = np.maximum(a_power + b_power, np.where(c == 0, -4000, c_power))
     product = a_part * b_part
     (a_high, a_low), (b_high, b_low) = _halves(a_part), _halves(b_part)
     lost = a_high * b_high - product + a_high * b_low + a_low * b_high + a_low * b_low
-    product, lost, addend = (
-        np.ldexp(x, shift - power) for x, shift in ((product, a_power + b_power), (lost, a_power + b_power), (c, 0))
-    )
-    total = product + addend
-    taken = total - product
-    result = np.ldexp(total + ((product - (total - taken)) + (addend - taken) + lost), power)
+    product, lost = (np.ldexp(x, a_power + b_power - power) for x in (product, lost))
+    total, error = _two_sum(product, np.ldexp(c_part, np.maximum(c_power - power, -900)))
+    result = np.ldexp(total + _sum_to_odd(error, lost), power)
     ordinary = np.isfinite(a) & np.isfinite(b) & (a != 0) & (b != 0)
     return np.where(ordinary & np.isfinite(c), result, np.where(ordinary, c, a * b + c))
+
+
+def _two_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    total = a + b
+    taken = total - a
+    return total, (a - (total - taken)) + (b - taken)
+
+
+def _sum_to_odd(a: Array, b: Array) -> Array:
+    """An inexact sum gets an odd last bit, so that a later rounding does not take it for a tie."""
+    total, error = _two_sum(a, b)
+    return np.where((error != 0) & (total.view(np.uint64) & 1 == 0), np.nextafter(total, error * np.inf), total)
 
 
 def _halves(x: Array) -> tuple[Array, Array]:
@@ -147,7 +162,7 @@ def permute_bytes(a: Array, b: Array, selectors: Array) -> Array:
     for shift in range(0, 32, 8):
         which = (selectors >> shift & 255).astype(np.uint64)
         signs = (both >> (which & 3) * 16 + 15 & 1) * 255
-        byte = np.select([which < 8, which < 12, which == 12], [both >> (which & 7) * 8 & 255, signs, 0], 255)
+        byte = np.select([which < 8, which < 12, which == 12], [both >> (which & 7) * 8 & 255, signs, 0 * signs], 255)
         result = result | byte.astype(np.uint32) << shift
     return result
 

@@ -34,7 +34,7 @@ extern "C" __global__ void gather(const float* const* table, float* y, int n) {
 
 extern "C" __global__ void reverse(float* x) {
     extern __shared__ float staged[];
-    staged[threadIdx.x] = __shfl_xor(x[threadIdx.x], 32);
+    staged[threadIdx.x] = x[threadIdx.x];
     __syncthreads();
-    x[threadIdx.x] = staged[threadIdx.x ^ 31];
+    x[threadIdx.x] = staged[__popcll(__ballot(1)) - 1 - threadIdx.x];
 }
