@@ -24,6 +24,7 @@ CONTENDERS = {
     "checked, CuPy arrays": "dispatch.rmsnorm(cx, cw, cy)",
     "checked, PyTorch tensors": "dispatch.rmsnorm(x, w, y)",
     "checked, an address not seen before": "dispatch.rmsnorm(x, w, next(outputs))",
+    "checked, a scalar or a shape not seen before": "dispatch.rmsnorm(x, w, y, eps=1e-5 + next(count) * 1e-20)",
 }
 
 
@@ -44,6 +45,7 @@ def main() -> None:
         "raw": cupy.RawModule(path=path).get_function("rmsnorm"),
         "bound": dispatch.bind("rmsnorm", x, w, y),
         "outputs": itertools.cycle(torch.empty(10000, 1, 64, device="cuda").unbind()),
+        "count": itertools.count(),
         "one": np.int32(1),
         "cols": np.int32(64),
         "eps": np.float32(1e-5),
@@ -56,7 +58,7 @@ def main() -> None:
         y.zero_()
         timer.timeit(1)
         torch.cuda.synchronize()
-        assert "not seen" in name or torch.allclose(y, expected, atol=1e-5), name
+        assert "address" in name or torch.allclose(y, expected, atol=1e-5), name
         times[name].append(timer.timeit(CALLS) / CALLS * 1e6)
         torch.cuda.synchronize()
     medians = {name: statistics.median(samples) for name, samples in times.items()}

@@ -115,7 +115,9 @@ class Program:
             if "64" in kind
             else f"((const {kind}*)(in + {slot}))[{rng.randrange(32 // int(kind[1:]))}]"
         )
-        return [*names[-3:], load, load, str(rng.choice([1, 7, 64, -1, -16, 255, 1000, 0x12345, -0x7654321]))]
+        constant = rng.choice([1, 7, 64, -1, -16, 255, 1000, 0x12345, -0x7654321])
+        # nvcc 13.0 folds ceil() of a constant above 2**63 to a negative number.
+        return [*names[-3:], load, load, str(abs(constant) if self.portable and kind == "u64" else constant)]
 
     def integer_forms(self, kind):
         rng, width = self.rng, int(kind[1:])
@@ -200,7 +202,7 @@ class Program:
             ]
             # Adding 0 settles which zero it was.
             forms += [f"LIB({name}{suffix})(@@ * 3, @@ * 5) + 0" for name in ("fmin", "fmax")]
-            forms += [f"LIB(fmin{suffix})(LIB(fmax{suffix})(@@ * 3, 0), 1) + 0"]
+            forms += [f"LIB(fmin{suffix})(LIB(fmax{suffix})(@@ * 3, 0.0{suffix}), 1.0{suffix}) + 0"]
         if not self.portable and kind != "f64":
             pair, op = f"{kind}x2", rng.choice("+-*")
             both = f"({pair}{{@@, @@}} {op} {pair}{{@@, @@}}.{rng.choice(['xy', 'yx', 'yy'])})"

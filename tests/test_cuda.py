@@ -53,8 +53,19 @@ def test_a_remembered_call_is_not_taken_for_another_view_of_the_same_memory(modu
     ):
         with pytest.raises(error):
             module.assumed(wrong, y)
+    module.assumed(x[:8], y)
+    assert (y == 2).all()
     with pytest.raises(ValueError, match="x is on cuda:0, but device= asks for emulated:gfx1201"):
         module.assumed(x[:8], y, device="emulated:gfx1201")
+
+
+def test_a_remembered_call_at_other_addresses_is_routed_and_checked_again(module, torch):
+    memory, c = torch.arange(64.0, device="cuda"), torch.zeros(2, 4, device="cuda")
+    for start in (0, 8, 17, 0):  # the third is not aligned for the variant that takes pairs
+        module.add_rows(a := memory[start : start + 8].view(2, 4), None, c)
+        assert (c == a).all()
+    with pytest.raises(ValueError, match="overlap"):
+        module.add_rows(memory[:8].view(2, 4), None, memory[4:12].view(2, 4))
 
 
 def test_a_launch_goes_to_the_current_or_the_given_stream(module, torch):

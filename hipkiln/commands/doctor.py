@@ -1,11 +1,11 @@
-"""Say which compilers were found, and what to do about those that were not."""
+"""Say which compilers and GPUs were found, and what to do about those that were not."""
 
 import argparse
 import os
 import tempfile
 from pathlib import Path
 
-from hipkiln import project
+from hipkiln import devices, project
 from hipkiln.build.cache import Cache
 from hipkiln.errors import KilnError
 from hipkiln.spec.load import find_root
@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     _toolchains()
+    _devices()
     cache = Cache()
     used = sum(size for _, size, _ in cache.contents())
     _row("cache", f"{cache.folder}: {used >> 20} MiB of {cache.limit >> 20} MiB")
@@ -51,6 +52,14 @@ def _toolchains() -> None:
         _row("nvcc", f"{nvcc.path}: {nvcc.version}")
     except KilnError as error:
         _row("nvcc", f"{error}. Only sm_* archs need it")
+
+
+def _devices() -> None:
+    for device in devices.present():
+        _row(device.name, f"{device.target}: {device.description}" + f"\n{device.imitation}" * bool(device.imitation))
+    for kind in devices.HARDWARE:
+        if reason := devices.absence(kind):
+            _row(kind, f"no GPU: {reason}")
 
 
 def _project(root: Path) -> bool:

@@ -1,6 +1,7 @@
 """What the runtime and the gate need from a device. Addresses and streams are integers."""
 
 from abc import ABC, abstractmethod
+from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,6 +15,12 @@ class Shape(NamedTuple):
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
     lds: int
+
+
+def block_of(head_words: int, arguments: bytes) -> tuple["array[int]", int]:
+    """Host memory with some words and then the arguments, and its address."""
+    block = array("Q", bytes(8 * head_words) + arguments + bytes(-len(arguments) % 8))
+    return block, block.buffer_info()[0]
 
 
 class Device(ABC):

@@ -1,13 +1,11 @@
 """NVIDIA GPUs, through cuda-bindings. They use the primary context, as PyTorch and CuPy do."""
 
-import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from cuda.bindings import driver as _bindings
 
-from hipkiln.devices.base import Bytes, Device, Shape
+from hipkiln.devices.base import Bytes, Device, Shape, block_of
 from hipkiln.errors import DeviceError, KernelFault
 
 cuda: Any = _bindings
@@ -100,10 +98,10 @@ class Cuda(Device):
         self, kernel: Any, shape: Shape, arguments: bytes, offsets: Sequence[int], stream: int
     ) -> Callable[[], None]:
         # One block holds a pointer to each argument, and then the arguments.
-        table = 8 * len(offsets)
-        block = np.frombuffer(bytearray(table) + arguments, np.uint8)
-        start = block.__array_interface__["data"][0]
-        struct.pack_into(f"{len(offsets)}Q", block.data, 0, *[start + table + offset for offset in offsets])
+        block, start = block_of(len(offsets), arguments)
+        first = start + 8 * len(offsets)
+        for index, offset in enumerate(offsets):
+            block[index] = first + offset
         call, values = (
             cuda.cuLaunchKernel,
             (kernel, *shape.grid, *shape.block, shape.lds, cuda.CUstream(stream), start, 0),

@@ -6,10 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-import numpy as np
 from hip import hip as _bindings
 
-from hipkiln.devices.base import Bytes, Device, Shape
+from hipkiln.devices.base import Bytes, Device, Shape, block_of
 from hipkiln.errors import DeviceError, KernelFault
 
 hip: Any = _bindings
@@ -108,11 +107,8 @@ class Hip(Device):
         if any(blocks * threads >= 2**32 for blocks, threads in zip(shape.grid, shape.block, strict=True)):
             raise ValueError(f"HIP takes fewer than 2**32 threads along an axis, not {shape.grid} x {shape.block}")
         # One block holds the `extra` list, the size that it points to, and the arguments.
-        block = np.frombuffer(bytearray(48) + arguments, np.uint8)
-        start = block.__array_interface__["data"][0]
-        struct.pack_into(
-            "6Q", block.data, 0, _BUFFER_POINTER, start + 48, _BUFFER_SIZE, start + 40, _END, len(arguments)
-        )
+        block, start = block_of(6, arguments)
+        struct.pack_into("6Q", block, 0, _BUFFER_POINTER, start + 48, _BUFFER_SIZE, start + 40, _END, len(arguments))
         call, values = hip.hipModuleLaunchKernel, (kernel, *shape.grid, *shape.block, shape.lds, stream, None, start)
 
         def launch(_alive: object = block) -> None:

@@ -37,7 +37,8 @@ def _transposed(e: Evidence) -> str | None:
     rows, columns = e.got.shape
     if min(rows, columns) < 2:
         return None
-    if _close(e.got.reshape(columns, rows).T, e.expected, e.allowed).all():
+    readings = e.got.reshape(columns, rows).T, e.got.T.reshape(rows, columns)  # of the output, or of an input
+    if any(_close(reading, e.expected, e.allowed).all() for reading in readings):
         return "transposed"
     if (
         min(rows, columns) >= TILE

@@ -111,7 +111,7 @@ def run(
             buffer.is_written, scalars[name] = True, buffer.address
         for buffer in buffers:
             buffer.upload()
-        loaded.bind(scalars, 0)()
+        loaded.binder(scalars, 0)(scalars)()
         device.synchronize(0)
         found = {buffer: buffer.collect() for buffer in buffers}
         return {

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from hipkiln import devices, usercode
 from hipkiln.devices.base import Device
 from hipkiln.runtime import views
 from hipkiln.runtime.dtypes import DTYPES
-from hipkiln.runtime.loaded import Loaded
+from hipkiln.runtime.loaded import Loaded, Run
+from hipkiln.runtime.recall import Recall, library_of
 from hipkiln.runtime.routes import Argument, Route
 from hipkiln.runtime.signature import Signature
 from hipkiln.runtime.staging import Staging
@@ -29,33 +30,60 @@ _STAGED_ADDRESS = 1 << 40  # for a NumPy array, until it has its own: as aligned
 _lock = threading.Lock()
 
 
+class _Checked(NamedTuple):
+    """What checking a call found, for another that differs in its addresses alone."""
+
+    route: Route
+    target: str
+    variant: str | None
+    scalars: Mapping[str, Any]
+    extents: Sequence[tuple[str, int, int]]  # each array's name, its bytes and those of an element
+    bind: Callable[[Mapping[str, Any]], Run]
+
+
 class Launcher:
+    """`launch(rest, *arrays)` takes the scalars and then the stream, the variant, the device and the scratch."""
+
     def __init__(self, library: "Library", signature: Signature) -> None:
         self._library = library
         self._signature = signature
         self._loaded: dict[tuple[Route, Device], Loaded] = {}
-        self._remembered: dict[object, Callable[[], None]] = {}
-        self._fingerprint: Callable[..., object] = lambda *_: None
+        self._runs: dict[object, tuple[Any, Run]] = {}
+        self._checked: dict[object, tuple[Any, _Checked]] = {}
+        self._recalls: dict[str, Recall] = {}
+        self.launch: Callable[..., None] = lambda rest, *arrays: self._missed(rest, *arrays)()
 
-    def launch(self, rest: tuple[Any, ...], *arrays: Any) -> None:
-        """`rest` is the scalars, and then the stream, the variant, the device and the scratch."""
-        if rest[-4] is not None:
-            rest = (*rest[:-4], views.stream_handle(rest[-4]), *rest[-3:])
+    def _missed(self, rest: tuple[Any, ...], *arrays: Any) -> Run:
+        origin = library_of(arrays)
+        if not origin or not all(isinstance(value, _PLAIN) for value in (*rest[:-4], *rest[-3:])):
+            return self._prepare(rest, arrays)[0]
+        if origin not in self._recalls:
+            self._recalls[origin] = Recall(self._signature, origin, self._runs, self._missed)
+        recall = self._recalls[origin]
+        self.launch = recall.launch
         try:
-            # 0.0 and -0.0 are equal as keys, but not as arguments.
-            run = self._remembered[self._fingerprint(_signed(rest) if 0 in rest else rest, *arrays)]
-        except Exception:  # a new call, or one with other kinds of array
-            pass
-        else:
-            return run()
-        run = self._prepare(rest, arrays)
-        fingerprint = views.fingerprinter(arrays)
-        if fingerprint and all(isinstance(value, _PLAIN) for value in rest) and not isinstance(run, partial):
-            if len(self._remembered) >= MAX_REMEMBERED:
-                self._remembered.clear()
-            self._fingerprint = fingerprint
-            self._remembered[fingerprint(_signed(rest) if 0 in rest else rest, *arrays)] = run
-        return run()
+            key, form = recall.identify(rest, *arrays)
+            matches, checked = self._checked.get((key[len(arrays) :], form), (None, None))
+        except Exception:  # the checks will say what is wrong
+            return self._prepare(rest, arrays)[0]
+        if not checked or not (run := self._moved(checked, key)):
+            run, checked = self._prepare(rest, arrays)
+            if not checked:
+                return run
+            matches = recall.matcher(form, arrays)
+            _remember(self._checked, (key[len(arrays) :], form), (matches, checked))
+        _remember(self._runs, key, (matches, run))
+        return run
+
+    def _moved(self, checked: _Checked, addresses: Sequence[int]) -> Run | None:
+        """None if the new addresses need all the checks again."""
+        scalars, end = dict(checked.scalars), 0
+        for address, (name, size, element) in sorted(zip(addresses, checked.extents, strict=False)):
+            if address % element or (size and address < end):
+                return None
+            scalars[name], end = address, address + size
+        route = self._library.select(self._signature.kernel, checked.target, variant=checked.variant, **scalars)
+        return checked.bind(scalars | route.values) if route is checked.route else None
 
     def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Callable[[], None]:
         signature = self._signature
@@ -65,14 +93,14 @@ class Launcher:
         if unknown or len(positional) > len(given):
             raise TypeError(f"{signature.kernel} takes {', '.join(signature.arguments)}, each at most once")
         given = {**{name: argument.default for name, argument in signature.arguments.items()}, **given, **named}
-        run = self._prepare(
+        run, _ = self._prepare(
             [given.get(n) for n in (*signature.scalars, *options)], [given[a.name] for a in signature.arrays]
         )
         run.__dict__["arrays"] = given  # their memory must outlive it
         return run
 
-    def _prepare(self, rest: Sequence[Any], arrays: Sequence[Any]) -> Callable[[], None]:
-        """A `partial` is returned where the arrays themselves are needed, and not only their addresses."""
+    def _prepare(self, rest: Sequence[Any], arrays: Sequence[Any]) -> tuple[Run, _Checked | None]:
+        """There is nothing to remember where the arrays themselves are needed, and not only their addresses."""
         signature = self._signature
         *numbers, stream, variant, device_name, scratch = rest
         values = {argument.name: array for argument, array in zip(signature.arrays, arrays, strict=True)}
@@ -99,21 +127,21 @@ class Launcher:
         stream = views.stream_handle(stream)
         outputs = [found[a.name] for a in signature.arrays if a.direction != "in" and a.name in found]
         if outputs and all(0 in view.shape for view in outputs):  # routes are proved for sizes from 1 up
-            return lambda: None
+            return lambda: None, None
         route = self._library.select(signature.kernel, device.target, variant=variant, **scalars)
-        scalars |= route.values
-        signature.check_layouts(found, scalars)
+        known = scalars | route.values
+        sizes = signature.check_layouts(found, known)
         if route.call:
             function = usercode.load(usercode.Function(*route.call.rsplit(":", 1)), Path(self._library.root))
-            return partial(
-                function, **{name: values.get(name, scalars[name]) for name in signature.arguments}, stream=stream
-            )
+            named = {name: values.get(name, known[name]) for name in signature.arguments}
+            return partial(function, **named, stream=stream), None
         loaded = self._load(route, device)
-        scalars |= self._scratch(route, loaded.scratch_bytes(scalars), supplied)
-        if any(view.device == HOST for view in found.values()):
-            staged = {signature.arguments[name]: values[name] for name, view in found.items() if view.device == HOST}
-            return partial(_run_staged, loaded, device, scalars, stream, staged)
-        return loaded.bind(scalars, stream)
+        known |= self._scratch(route, loaded.scratch_bytes(known), supplied)
+        bind = loaded.binder(known, stream)
+        if staged := {signature.arguments[name]: values[name] for name, view in found.items() if view.device == HOST}:
+            return partial(_run_staged, bind, device, known, stream, staged), None
+        extents = [(a.name, sizes.get(a.name, 0), DTYPES[a.dtype].size) for a in signature.arrays]
+        return bind(known), _Checked(route, device.target, variant, scalars, extents, bind)
 
     def _item(self, name: str, array: Any) -> View:
         view = views.describe(name, array)
@@ -162,12 +190,14 @@ class Launcher:
         return self._loaded[route, device]
 
 
-def _signed(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    return values, *[math.copysign(1, value) for value in values if value == 0]
+def _remember(memory: dict[object, Any], key: object, value: object) -> None:
+    if len(memory) >= MAX_REMEMBERED:
+        memory.clear()
+    memory[key] = value
 
 
 def _run_staged(
-    loaded: Loaded, device: Device, scalars: Mapping[str, Any], stream: int, arrays: Mapping[Argument, Any]
+    bind: Callable[..., Run], device: Device, scalars: Mapping[str, Any], stream: int, arrays: Mapping[Argument, Any]
 ) -> None:
     staging, addresses = Staging(device), {}
     try:
@@ -181,7 +211,7 @@ def _run_staged(
                 ]
                 array, is_written = np.array(table, np.uint64), False
             addresses[name] = staging.add(name, array, is_written)
-        loaded.bind({**scalars, **addresses}, stream)()
+        bind({**scalars, **addresses})()
         staging.collect(stream)
     finally:
         staging.free()

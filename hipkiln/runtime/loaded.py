@@ -2,7 +2,8 @@
 
 import math
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from hipkiln.runtime.routes import Launch, Route
 from hipkiln.runtime.signature import Signature, layout
 from hipkiln.runtime.views import span
 
-_FLOATS = {2: "<e", 4: "<f", 8: "<d"}
+Run = Callable[[], None]
+_FLOATS = {2: "e", 4: "f", 8: "d"}
+_INTEGERS = {1: "Bb", 2: "Hh", 4: "Ii", 8: "Qq"}
 
 
 class BadObject(KilnError):
@@ -51,51 +54,82 @@ class Loaded:
             for name, buffer in self._route.scratch.items()
         }
 
-    def bind(self, scalars: Mapping[str, Any], stream: int) -> Callable[[], None]:
-        """`scalars` has each array's address too. Scratch that it lacks is borrowed for each run."""
+    def binder(self, scalars: Mapping[str, Any], stream: int) -> Callable[[Mapping[str, Any]], Run]:
+        """Check all that does not depend on addresses. The result takes the same scalars, with any addresses.
+
+        Scratch that has no address among them is borrowed for each run.
+        """
         device, sizes = self._device, self.scratch_bytes(scalars)
-        if missing := [name for name in sizes if name not in scalars]:
+        missing = [name for name in sizes if name not in scalars]
+        zeroed = [(name, *extent) for name in self._route.zero for extent in self._extents(name, scalars, sizes)]
+        fixed = self._constants | {  # `struct` has no code for these types, so they go as their bits
+            name: int.from_bytes(np.array(scalars[name], numpy_dtype(argument.dtype)).tobytes(), "little")
+            for name, argument in self._signature.arguments.items()
+            if argument.shape is None and argument.dtype.startswith(("bf", "f8"))
+        }
+        sample = {**dict.fromkeys(missing, 0), **scalars, **fixed}
+        steps = [made for step in self._steps if (made := self._step(*step, sample, stream))]
 
-            def borrowing() -> None:
-                borrowed: dict[str, int] = {}
-                try:
-                    for name in missing:
-                        borrowed[name] = device.borrow(sizes[name], name, stream)
-                    self.bind({**scalars, **borrowed}, stream)()
-                finally:
-                    for address in borrowed.values():
-                        device.give_back(address, stream)
+        def bind(given: Mapping[str, Any]) -> Run:
+            whole = {**given, **fixed} if fixed else given
+            launches = [step(whole) for step in steps]
+            if len(launches) == 1 and not zeroed:
+                return launches[0]
 
-            return borrowing
-        scalars = {**scalars, **self._constants}
-        zeroed = [extent for name in self._route.zero for extent in self._extents(name, scalars, sizes)]
-        launches = [launch for step in self._steps if (launch := self._launcher(*step, scalars, stream))]
-        if len(launches) == 1 and not zeroed:
-            return launches[0]
+            def run() -> None:
+                for name, offset, size in zeroed:
+                    device.zero(whole[name] + offset, size, stream)
+                for launch in launches:
+                    launch()
 
-        def run() -> None:
-            for address, size in zeroed:
-                device.zero(address, size, stream)
-            for launch in launches:
-                launch()
+            return run
 
-        return run
+        def borrowing(given: Mapping[str, Any]) -> None:
+            borrowed: dict[str, int] = {}
+            try:
+                for name in missing:
+                    borrowed[name] = device.borrow(sizes[name], name, stream)
+                bind({**given, **borrowed})()
+            finally:
+                for address in borrowed.values():
+                    device.give_back(address, stream)
+
+        return (lambda given: partial(borrowing, given)) if missing else bind
 
     def _extents(self, name: str, scalars: Mapping[str, Any], scratch: Mapping[str, int]) -> list[tuple[int, int]]:
-        """The bytes of a buffer, without the padding between its rows."""
+        """The offsets and sizes of a buffer's bytes, without the padding between its rows."""
         if name in scratch:
-            return [(scalars[name], scratch[name])] if scratch[name] else []
+            return [(0, scratch[name])] if scratch[name] else []
         argument = self._signature.arguments[name]
         (shape, strides), size = layout(argument, scalars), DTYPES[argument.dtype].size
         if not scalars[name] or 0 in shape:
             return []
         if span(shape, strides) == math.prod(shape):
-            return [(scalars[name], math.prod(shape) * size)]
-        return [(scalars[name] + row * strides[-2] * size, shape[-1] * size) for row in range(math.prod(shape[:-1]))]
+            return [(0, math.prod(shape) * size)]
+        return [(row * strides[-2] * size, shape[-1] * size) for row in range(math.prod(shape[:-1]))]
 
-    def _launcher(
+    def _step(
         self, launch: Launch, resources: Mapping[str, Any], kernel: Any, scalars: Mapping[str, Any], stream: int
-    ) -> Callable[[], None] | None:
+    ) -> Callable[[Mapping[str, Any]], Run] | None:
+        shape, names, places = self._shape(launch, resources, scalars), self._signature.arguments, resources["args"]
+        if shape is None:
+            return None
+        values = launch.passed or (lambda given: [given[name] for name in names])
+        if len(sample := values(scalars)) != len(places):
+            raise BadObject(f"{launch.file} takes other arguments than the dispatch module passes: run `doit`")
+        codes, end = "<", 0
+        for value, (_, offset, size) in zip(sample, places, strict=True):
+            code = _FLOATS.get(size) if isinstance(value, float) else _INTEGERS[size][value < 0]
+            try:
+                struct.pack(f"<{code}", value)
+            except (OverflowError, struct.error):
+                raise ValueError(f"{self._name}: {value} does not fit in an argument of {size} bytes") from None
+            codes, end = f"{codes}{offset - end}x{code}", offset + size
+        pack, offsets, launcher = struct.Struct(codes).pack, [place[1] for place in places], self._device.launcher
+        return lambda given: launcher(kernel, shape, pack(*values(given)), offsets, stream)
+
+    def _shape(self, launch: Launch, resources: Mapping[str, Any], scalars: Mapping[str, Any]) -> Shape | None:
+        """None for an empty grid."""
         assert launch.grid
         assert launch.block
         grid, block = ((*map(int, formula(scalars)), 1, 1)[:3] for formula in (launch.grid, launch.block))
@@ -111,30 +145,7 @@ class Loaded:
                 f"{self._name}: {resources['lds_bytes']} bytes of static LDS and {lds} of dynamic are beyond "
                 f"the {self._device.lds_bytes} of {self._device.target}"
             )
-        places = resources["args"]
-        shape = Shape(grid, block, lds)  # type: ignore[arg-type]
-        return self._device.launcher(kernel, shape, self._pack(launch, places, scalars), [p[1] for p in places], stream)
-
-    def _pack(self, launch: Launch, places: Sequence[Any], scalars: Mapping[str, Any]) -> bytes:
-        exotic = {  # `struct` has no code for these, so they go as their bits
-            name: int.from_bytes(np.array(scalars[name], numpy_dtype(argument.dtype)).tobytes(), "little")
-            for name, argument in self._signature.arguments.items()
-            if argument.shape is None and argument.dtype.startswith(("bf", "f8"))
-        }
-        scalars = {**scalars, **exotic}
-        values = launch.passed(scalars) if launch.passed else [scalars[name] for name in self._signature.arguments]
-        if len(values) != len(places):
-            raise BadObject(f"{launch.file} takes other arguments than the dispatch module passes: run `doit`")
-        data = bytearray(places[-1][1] + places[-1][2] if places else 0)
-        for value, (_, offset, size) in zip(values, places, strict=True):
-            try:
-                if isinstance(value, float):
-                    struct.pack_into(_FLOATS[size], data, offset, value)
-                else:
-                    data[offset : offset + size] = value.to_bytes(size, "little", signed=value < 0)
-            except (OverflowError, KeyError):
-                raise ValueError(f"{self._name}: {value} does not fit in an argument of {size} bytes") from None
-        return bytes(data)
+        return Shape(grid, block, lds)  # type: ignore[arg-type]
 
 
 def _verified(folder: Path, row: Mapping[str, Any]) -> bytes:

@@ -94,7 +94,7 @@ class Route:
         self.constants = constants
         self.call = call
         self.known_bad = known_bad
-        self.values = values or {}  # the facts, defines and params that the arguments' shapes use
+        self.values = dict(values or {})  # the facts, defines and params that the arguments' shapes use
 
     @property
     def path(self) -> Path | None:

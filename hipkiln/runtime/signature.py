@@ -60,7 +60,8 @@ class Signature:
         if argument.direction != "in" and not view.is_writable:
             raise ValueError(f"{self.kernel}: {argument.name} is written to, but the array is read-only")
 
-    def check_layouts(self, found: Mapping[str, View], scalars: Mapping[str, Any]) -> None:
+    def check_layouts(self, found: Mapping[str, View], scalars: Mapping[str, Any]) -> dict[str, int]:
+        """Gives the bytes that each array spans."""
         extents = []
         for argument in self.arrays:
             if not (view := found.get(argument.name)):
@@ -88,6 +89,7 @@ class Signature:
             for second in extents[:index]:
                 if first[1].address < second[2] and second[1].address < first[2]:
                     self._check_overlap(*first[:2], *second[:2])
+        return {argument.name: end - view.address for argument, view, end in extents}
 
     def _check_overlap(self, one: Argument, view: View, other: Argument, other_view: View) -> None:
         if one.direction == other.direction == "in" or view.device != other_view.device:

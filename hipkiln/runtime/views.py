@@ -1,7 +1,7 @@
 """What the runtime needs to know of a caller's array: PyTorch's, CuPy's, NumPy's, or any with CUDA's interface."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -24,14 +24,14 @@ def describe(name: str, value: Any) -> View:
         strides = tuple(stride / value.itemsize for stride in value.strides)
         dtype = value.dtype.name if value.dtype.isnative else value.dtype.str
         return View(value.__array_interface__["data"][0], dtype, value.shape, strides, HOST, value.flags.writeable)
-    library = _library(value.__class__)
-    if library == "torch":
+    origin = library(value.__class__)
+    if origin == "torch":
         if not value.is_cuda:
             raise ValueError(f"{name} is on the device '{value.device}': move it to a GPU, or pass a NumPy array")
         kind = "hip" if sys.modules["torch"].version.hip else "cuda"
         dtype = str(value.dtype).removeprefix("torch.")
         return View(value.data_ptr(), dtype, tuple(value.shape), value.stride(), f"{kind}:{value.get_device()}")
-    if library == "cupy":
+    if origin == "cupy":
         kind = "hip" if sys.modules["cupy"].cuda.runtime.is_hip else "cuda"
         strides = tuple(stride / value.itemsize for stride in value.strides)
         return View(value.data.ptr, _dtype_name(value.dtype), value.shape, strides, f"{kind}:{value.data.device_id}")
@@ -69,43 +69,14 @@ def stream_handle(stream: Any) -> int:
 
 def current_stream(array: Any) -> int:
     """The stream on which the array's own library would work."""
-    library = _library(array.__class__)
-    if library == "torch":
+    origin = library(array.__class__)
+    if origin == "torch":
         return int(sys.modules["torch"].cuda.current_stream(array.get_device()).cuda_stream)
-    return int(sys.modules["cupy"].cuda.get_current_stream(array.data.device_id).ptr) if library == "cupy" else 0
-
-
-def fingerprinter(arrays: Sequence[Any]) -> Callable[..., tuple[Any, ...]] | None:
-    """A function of the arrays that gives all that a launch depends on, with their library's current stream first.
-
-    It runs in every call, and a loop over the arrays would cost as much as the rest. So it is compiled, from a text
-    that depends on their number and their library alone.
-    """
-    libraries = tuple(None if array is None else _library(array.__class__) for array in arrays)
-    return _fingerprinter(libraries) if set(libraries) - {None} in ({"torch"}, {"cupy"}) else None
+    return int(sys.modules["cupy"].cuda.get_current_stream(array.data.device_id).ptr) if origin == "cupy" else 0
 
 
 @cache
-def _fingerprinter(libraries: tuple[str | None, ...]) -> Callable[..., tuple[Any, ...]]:
-    first, library = next((index, name) for index, name in enumerate(libraries) if name)
-    module = sys.modules[library]
-    if library == "torch":
-        stream, each = "stream(#.get_device())", "#.data_ptr(), #.shape, #.stride(), #.dtype, #.get_device()"
-        raw = getattr(module._C, "_cuda_getCurrentRawStream", None)  # ten times as fast as the public one
-        function = raw or (lambda index: module.cuda.current_stream(index).cuda_stream)
-    else:
-        stream, each = "stream(#.data.device_id).ptr", "#.data.ptr, #.shape, #.strides, #.dtype, #.data.device_id"
-        function = module.cuda.get_current_stream
-    names = [f"a{index}" for index in range(len(libraries))]
-    parts = [
-        each.replace("#", name) if kind else f"{name} is None" for name, kind in zip(names, libraries, strict=True)
-    ]
-    text = f"lambda rest, {', '.join(names)}: ({stream.replace('#', names[first])}, rest, {', '.join(parts)})"
-    return eval(text, {"stream": function})  # type: ignore[no-any-return]
-
-
-@cache
-def _library(kind: Any) -> str | None:
+def library(kind: Any) -> str | None:
     known = {("torch", "Tensor"), ("cupy", "ndarray")}
     return next((base.__module__ for base in kind.__mro__ if (base.__module__, base.__name__) in known), None)
 

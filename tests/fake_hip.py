@@ -1,0 +1,122 @@
+"""The other half of fake_hip.c: it checks each call's C arguments, and runs kernels on the emulator.
+
+FAKE_HIP lists the devices' target ids. With FAKE_HIP_FAULT, the hardware differs from the emulator.
+"""
+
+import ctypes
+import os
+import struct
+import threading
+
+import numpy as np
+
+from hipkiln.codeobject import bundle
+from hipkiln.devices.base import Shape
+from hipkiln.devices.emulated import Emulated
+from hipkiln.errors import KernelFault
+
+DEVICES = [Emulated(target) for target in os.environ["FAKE_HIP"].split()]
+NO_DEVICE, ILLEGAL_ADDRESS = 100, 700
+log, handles, failed, thread = [], [None], set(), threading.local()
+
+
+def read(address, size):
+    return ctypes.string_at(address, size)
+
+
+def words(address, count):
+    return struct.unpack(f"{count}Q", read(address, 8 * count))
+
+
+def put(address, code, value):
+    ctypes.memmove(address, data := struct.pack(code, value), len(data))
+
+
+def call(name, address, count):
+    values, index = words(address, count), getattr(thread, "index", 0)
+    log.append((name, index, values))
+    return (globals()[name.removesuffix("Async")](DEVICES[index], *values) or 0) if DEVICES else NO_DEVICE
+
+
+def new_handle(address, *content):
+    handles.append(content)
+    put(address, "Q", len(handles) - 1)
+
+
+def hipGetDeviceCount(device, count):
+    put(count, "i", len(DEVICES))
+
+
+def hipGetDevice(device, index):
+    put(index, "i", DEVICES.index(device))
+
+
+def hipSetDevice(device, index):
+    assert index < len(DEVICES)
+    thread.index = index
+
+
+def hipGetDevicePropertiesR0600(device, properties, index):
+    put(properties, "256s", b"Test card")
+    put(properties + 296, "Q", 65536)  # sharedMemPerBlock
+    put(properties + 388, "i", 4)  # multiProcessorCount
+    put(properties + 1160, "256s", DEVICES[index].target.encode())
+
+
+def hipDriverGetVersion(device, version):
+    put(version, "i", 60443484)
+
+
+def hipModuleLoadData(device, module, image):
+    start = 4096 if read(image, len(bundle.MAGIC)) == bundle.MAGIC else 0
+    assert read(image + start, 4) == b"\x7fELF"
+    table, _, _, _, _, entry, count = struct.unpack("<QIHHHHH", read(image + start + 40, 22))
+    data = read(image + start, table + entry * count)
+    assert device.target.partition(":")[0].encode() in data, "code for another chip"
+    new_handle(module, device, data)
+
+
+def hipModuleGetFunction(device, function, module, name):
+    owner, data = handles[module]
+    assert owner is device
+    new_handle(function, device, device.load(data, ctypes.string_at(name).decode()))
+
+
+def hipMalloc(device, address, size, stream=0):
+    assert size
+    put(address, "Q", device.allocate(size, "a buffer"))
+
+
+def hipFree(device, address, stream=0):
+    device.free(address)
+
+
+def hipMemcpyHtoD(device, to, source, size):
+    device.upload(to, np.frombuffer(read(source, size), np.uint8))
+
+
+def hipMemcpyDtoH(device, to, source, size):
+    device.download(source, data := np.empty(size, np.uint8))
+    ctypes.memmove(to, data.tobytes(), size)
+
+
+def hipMemsetD8(device, to, value, count, stream):
+    device.upload(to, np.full(count, value, np.uint8))
+
+
+def hipStreamSynchronize(device, stream):
+    return ILLEGAL_ADDRESS if device in failed else 0
+
+
+def hipModuleLaunchKernel(device, function, gx, gy, gz, bx, by, bz, lds, stream, parameters, extra):
+    owner, kernel = handles[function]
+    assert owner is device, "the function belongs to another device than the current one"
+    pointer_tag, pointer, size_tag, size, end = words(extra, 5)
+    assert (parameters, pointer_tag, size_tag, end, pointer % 8) == (0, 1, 2, 3, 0)
+    _, offset, last = [arg for arg in kernel.info.args if not arg[0].startswith("hidden")][-1]
+    assert words(size, 1) == (offset + last,)
+    shape = Shape((gx, gy, gz), (bx - bool(os.environ.get("FAKE_HIP_FAULT")), by, bz), lds)
+    try:
+        device.launcher(kernel, shape, read(pointer, offset + last), [], stream)()
+    except KernelFault:
+        failed.add(device)

@@ -1,0 +1,141 @@
+"""The HIP back end, through the real hip-python. Each test is a process of its own, since HIP is loaded only once."""
+
+import shutil
+import textwrap
+from pathlib import Path
+
+import pytest
+from direct import shared_library
+from support import kernel
+
+TESTS = Path(__file__).parent
+START = "import dispatch, fake_hip, numpy as np, pytest\nx = np.arange(8, dtype='f4')\n"
+
+
+@pytest.fixture(scope="module")
+def rocm(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rocm")
+    (folder / "lib").mkdir()
+    source = (TESTS / "fake_hip.c").read_text()
+    shared_library(source, folder / "lib/libamdhip64.so", "-x", "c", "-Wno-int-conversion")
+    return folder
+
+
+@pytest.fixture
+def card(project, awkward, rocm, monkeypatch):
+    shutil.copytree(awkward.root, project.root, dirs_exist_ok=True)
+    for name, value in {"ROCM_PATH": rocm, "PYTHONPATH": TESTS, "FAKE_HIP": "gfx1201"}.items():
+        monkeypatch.setenv(name, str(value))
+    return project
+
+
+def script(project, text, **env):
+    return project.python("-c", START + textwrap.dedent(text), **env)
+
+
+@pytest.mark.parametrize("target", ["gfx1201", "gfx942:sramecc+:xnack-"])
+def test_every_awkward_case_launches(card, target):
+    script(card, "import launching; launching.launch_every_awkward_case(dispatch)", FAKE_HIP=target)
+
+
+def test_an_object_is_loaded_once_and_the_stream_reaches_every_call(card):
+    text = """
+        for _ in range(3):
+            dispatch.total(x, y := np.ones(1, 'f4'), stream=77)
+        assert y[0] == 56
+        assert sum(name == 'hipModuleLoadData' for name, _, _ in fake_hip.log) == 1
+        places = {'hipModuleLaunchKernel': 8, 'hipMemsetD8Async': 3, 'hipMallocAsync': 2, 'hipFreeAsync': 1}
+        assert {(name, values[places[name]]) for name, _, values in fake_hip.log if name in places} == {(n, 77) for n in places}
+        """
+    script(card, text)
+
+
+def test_mixed_gpus_each_get_their_own_code_and_a_choice_is_honoured(card):
+    text = """
+        import os
+        from concurrent.futures import ThreadPoolExecutor
+        from hip import hip
+
+        def launched_on(**options):
+            dispatch.tagged(x, y := x.copy(), **options)
+            assert (y == 2 * x).all()
+            return [index for name, index, _ in fake_hip.log if name == 'hipModuleLaunchKernel'][-1]
+
+        with pytest.raises(LookupError, match="no code is built for 'gfx1036'"):  # the integrated GPU comes first
+            launched_on()
+        assert not any(name == 'hipModuleLoadData' for name, _, _ in fake_hip.log)
+        assert (launched_on(device='hip:2'), hip.hipGetDevice()[1]) == (2, 0)
+        hip.hipSetDevice(1)
+        assert (launched_on(), dispatch.select('tagged').variant) == (1, 'base')
+        os.environ['HIPKILN_DEVICE'] = 'hip:2'
+        assert (launched_on(), dispatch.select('tagged').variant) == (2, 'gfx12')
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda index: launched_on(device=f'hip:{1 + index % 2}'), range(12)))
+        with pytest.raises(Exception, match='there is no hip:3'):
+            launched_on(device='hip:3')
+        """
+    script(card, text, FAKE_HIP="gfx1036 gfx1100 gfx1201")
+
+
+def test_an_array_on_the_device_is_not_copied(card):
+    text = """
+        from hip import hip
+        y = hip.hipMalloc(32)[1].configure(typestr='<f4', shape=(8,))
+        hip.hipMemcpyHtoD(y, x, 32)
+        fake_hip.log.clear()
+        dispatch.negate_f32(y)
+        assert not any('Memcpy' in name or 'Malloc' in name for name, _, _ in fake_hip.log)
+        hip.hipMemcpyDtoH(x, y, 32)
+        assert x[7] == -7
+        """
+    script(card, text)
+
+
+def test_the_gate_uses_the_card_for_its_arch_and_emulates_the_rest(card):
+    card.edit("arch_matrix.yaml", "gfx1201:", "gfx1201: {require: hardware}")
+    card.doit("gate:gfx1201", "gate:gfx1100:total")
+    assert {(name[:7], row["evidence"]) for name, row in card.results().items()} == {
+        ("gfx1201", "hardware"),
+        ("gfx1100", "emulated"),
+    }
+    assert "Test card" in card.results()["gfx1201:total:base"]["detail"]
+
+
+def test_a_card_that_imitates_another_is_reported_and_is_no_evidence(card, monkeypatch):
+    monkeypatch.setenv("HSA_OVERRIDE_GFX_VERSION", "12.0.1")
+    assert "may only imitate gfx1201" in script(card, "dispatch.negate_f32(x)")
+    assert "may only imitate gfx1201" in card.cli("doctor")
+    card.edit("arch_matrix.yaml", "gfx1201:", "gfx1201: {require: hardware}")
+    output = card.doit("gate:gfx1201:total", ok=False)
+    assert "HSA_OVERRIDE_GFX_VERSION=12.0.1 is set" in output
+    assert "gfx1201 lacks hardware evidence for total" in output
+
+
+@pytest.mark.parametrize(
+    ("bug", "message"),
+    [("x[-1] = 0;", "out-of-bounds write at offset -4 of x"), ("x[1 << 20] = 0;", "hipErrorIllegalAddress")],
+)
+def test_on_hardware_guard_bands_and_crashes_fail_the_check(card, bug, message):
+    card.manifest("k: {args: {x: 'out f32[4]'}, reference: base, grid: 1, block: 4}")
+    card.source("k.hip", kernel(body="x[threadIdx.x] = 1;" + bug))
+    assert message in card.doit("check:gfx1201", ok=False)
+
+
+def test_crosscheck_compares_the_card_with_the_emulator(card):
+    assert "3 agree, 0 differ" in card.cli("crosscheck", "tagged", "total")
+    assert "DIFFERS gfx1201:tagged:gfx12" in card.cli("crosscheck", "tagged", ok=False, FAKE_HIP_FAULT="1")
+    assert "needs an AMD GPU" in card.cli("crosscheck", ok=False, FAKE_HIP="")
+
+
+@pytest.mark.hipcc
+def test_the_real_runtime_without_a_card_gives_a_clear_error(project, real_hipcc):
+    if Path("/dev/kfd").exists():
+        pytest.skip("there is an AMD GPU")
+    project.copy_example().doit("dispatch")
+    text = """
+        import dispatch, numpy as np, pytest
+        with pytest.raises(Exception, match='hipGetDeviceCount gave hipErrorNoDevice'):
+            dispatch.row_sum(np.ones((1, 1), 'f4'), np.ones(1, 'f4'), device='hip:0')
+        """
+    project.python("-c", textwrap.dedent(text))
+    assert "hipErrorNoDevice" in project.cli("doctor")
