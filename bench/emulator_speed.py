@@ -37,9 +37,8 @@ def main() -> None:
             dispatch.gemv_hfq4g256(a, x, y := np.empty(size, np.float32), k=size, device=device.name)
             rates.append(device.counts["lane_instructions"] / (time.perf_counter() - start))
             np.testing.assert_allclose(y, expected, atol=1e-3)
-        print(
-            f"{arch}: {np.median(rates) / 1e6:.0f} million lane-instructions a second, of {device.counts['lane_instructions'] / 1e6:.0f} million"
-        )
+        total = device.counts["lane_instructions"]
+        print(f"{arch}: {np.median(rates) / 1e6:.0f} million lane-instructions a second, of {total / 1e6:.0f} million")
     print(f"peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10} MB, the float64 reference included")
 
 

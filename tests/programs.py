@@ -1,4 +1,4 @@
-"""Seeded random programs with no undefined behaviour and no inexact operation, so every compiler must agree on the bits.
+"""Seeded random programs with no undefined behaviour and no inexact operation, so all compilers must agree on them.
 
 Values come from a thread's own inputs or from its block's, so that both the vector and the scalar unit get work.
 """
@@ -40,7 +40,8 @@ template <class T> FN inline T quotient(T a, T b) { return b == 0 || b == (T)-1 
 template <class T> FN inline T rest(T a, T b) { return b == 0 || b == (T)-1 ? a : a % b; }
 template <class T> FN inline u64 bits(T x) { return x != x ? 1 : as<u64>(x); }
 template <class T, class F> FN inline T whole(F x, F low, F high) { return x >= low && x <= high ? (T)x : (T)3; }
-FN __attribute__((noinline)) u32 called(u32* table, u32 a, f32 b) { table[a % 5] += b > 1; return table[a / 7 % 5] ^ a; }
+FN __attribute__((noinline))
+u32 called(u32* table, u32 a, f32 b) { table[a % 5] += b > 1; return table[a / 7 % 5] ^ a; }
 """
 
 
@@ -74,7 +75,8 @@ class Program:
         loop, inner = f"n{self.loops}", self.statement(name, kind, depth - 1)
         forms = [
             f"if ({self.test(1)}) {{ {inner} }} else {{ {assign} }}",
-            f"for (u32 {loop} = {self.value('u32', 1)} % 5; {loop} < 6; ++{loop}) {{ {inner} if ({self.test(1)}) break; }}",
+            f"for (u32 {loop} = {self.value('u32', 1)} % 5; {loop} < 6; ++{loop}) "
+            f"{{ {inner} if ({self.test(1)}) break; }}",
             f"switch ({self.value('u32', 1)} % 4) {{ case 0: {inner} case 2: {assign} break; case 3: {name} = 1; }}",
         ]
         if not self.uniform:

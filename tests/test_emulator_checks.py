@@ -64,7 +64,8 @@ def test_a_loop_that_never_repeats_itself_ends_at_the_step_limit(monkeypatch):
         ("SHARED s[0] = 5; __syncthreads(); x[T] = s[0];", 5),  # all store the same
         ("SHARED s[T] = T; if (T >= 64) return; __syncthreads(); x[T] = s[T + 64];", np.arange(128) | 64),
         (
-            "volatile float* v = x; if (T == 0) { while (!v[0]) {} } __builtin_amdgcn_wave_barrier(); if (T == 127) v[0] = 9;",
+            "volatile float* v = x; if (T == 0) { while (!v[0]) {} } "
+            "__builtin_amdgcn_wave_barrier(); if (T == 127) v[0] = 9;",
             [9, *range(1, 128)],
         ),
     ],

@@ -155,7 +155,8 @@ def test_atomics_in_global_memory_and_lds(arch):
         __syncthreads();
         int i = blockIdx.x * blockDim.x + T;
         tickets[i] = atomicAdd(n, 1);
-        atomicAdd(n + 1 + i % 2, i); atomicMin(n + 3, 50 - i); atomicMax((unsigned*)n + 4, i); atomicOr(n + 5, 1 << i % 20);
+        atomicAdd(n + 1 + i % 2, i); atomicMin(n + 3, 50 - i); atomicMax((unsigned*)n + 4, i);
+        atomicOr(n + 5, 1 << i % 20);
         atomicXor(n + 6, i * i); atomicInc((unsigned*)n + 7, 99); atomicCAS(n + 8, 0, 5); atomicExch(n + 9, 6);
         atomicAdd(wide, 1ull << 31); atomicAdd(real + i % 16, 0.5f); atomicAdd(precise + i % 16, 0.25);
         atomicAdd(local + T % 2, T); atomicMax(local + 2, T); atomicAdd(&sum, 1.0f);

@@ -45,7 +45,8 @@ def test_an_object_is_loaded_once_and_the_stream_reaches_every_call(card):
         assert y[0] == 56
         assert sum(name == 'hipModuleLoadData' for name, _, _ in fake_hip.log) == 1
         places = {'hipModuleLaunchKernel': 8, 'hipMemsetD8Async': 3, 'hipMallocAsync': 2, 'hipFreeAsync': 1}
-        assert {(name, values[places[name]]) for name, _, values in fake_hip.log if name in places} == {(n, 77) for n in places}
+        streams = {(name, values[places[name]]) for name, _, values in fake_hip.log if name in places}
+        assert streams == {(name, 77) for name in places}
         """
     script(card, text)
 

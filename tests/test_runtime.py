@@ -120,12 +120,12 @@ def test_scalars_of_every_kind_arrive_and_dynamic_lds_is_checked(project, monkey
     monkeypatch.setenv("HIPKILN_DEVICE", "emulated:gfx1201")
     project.manifest("""
         k:
-          args: {a: i8, out: 'out f64[7 + SPARE]', b: f16, c: bf16, d: u64, e: bool, f: f64 = 0.1, g: u32, room: i32 = 0}
+          args: {a: i8, out: 'out f64[7 + SPARE]', b: f16, c: bf16, d: u64, e: bool, f: f64 = 0.1, g: u32, lds: i32 = 0}
           pass: [a, out, b, c, d, e, f, g]
           defines: {SPARE: 0}
           grid: 1
           block: 1
-          lds: room
+          lds: lds
         plain: {source: k.hip, symbol: k}""")
     args = "signed char a, double* o, _Float16 b, __bf16 c, unsigned long d, bool e, double f, unsigned g"
     project.source("k.hip", kernel(args=args, body="".join(f"o[{i}] = {name};" for i, name in enumerate("abcdefg"))))
@@ -134,7 +134,7 @@ def test_scalars_of_every_kind_arrive_and_dynamic_lds_is_checked(project, monkey
     module.k(-3, out, 1.5, ml_dtypes.bfloat16(-2.5), 2**63, True, g=np.uint32(2**32 - 1))
     assert list(out) == [-3, 1.5, -2.5, 2**63, 1, 0.1, 2**32 - 1]
     with pytest.raises(ValueError, match="131072 of dynamic are beyond the 65536 of gfx1201"):
-        module.k(0, out, 0, 0, 0, 0, g=0, room=128 << 10)
+        module.k(0, out, 0, 0, 0, 0, g=0, lds=128 << 10)
     with pytest.raises(TypeError, match="give g="):
         module.k(0, out, 0, 0, 0, 0)
     with pytest.raises(TypeError, match="give it 'args'"):

@@ -1,5 +1,5 @@
-# Builds every kernel for every arch, with no GPU and no ROCm. To use it in your project, copy this file and
-# change the install line to name hipkiln's wheel or git URL.
+# Builds and checks every kernel for every arch, with no GPU and no ROCm. To use it in your project, copy this file
+# and change the install line to name hipkiln's wheel or git URL.
 name: kernels
 on: [push, pull_request]
 permissions:
@@ -18,6 +18,9 @@ jobs:
           path: ~/.cache/hipkiln
           key: hipkiln-${{ github.sha }}
           restore-keys: hipkiln-
-      - run: doit
-      - name: The committed dispatch module is current
-        run: git add --intent-to-add dispatch && git diff --exit-code dispatch
+      - run: doit gate
+      - uses: actions/upload-artifact@v4
+        if: always()
+        with:
+          name: gate
+          path: build/gate.*

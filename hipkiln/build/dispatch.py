@@ -128,4 +128,5 @@ def _function(kernel: Kernel) -> Iterator[str]:
 
 
 def _described(arg: Arg) -> str:
-    return f"{arg.name}: {'' if arg.direction == 'in' else arg.direction + ' '}{arg.dtype}[{', '.join(map(str, arg.shape or ()))}]"
+    direction = "" if arg.direction == "in" else f"{arg.direction} "
+    return f"{arg.name}: {direction}{arg.dtype}[{', '.join(map(str, arg.shape or ()))}]"

@@ -84,7 +84,7 @@ class Lds(Region):
         return w.picked(group * self._stride) + offsets, w.picked((wave + _WAVE).astype(np.uint8))[:, None]
 
     def _conflicts(self, w: Waves, offsets: Array, size: int) -> int:
-        """Extra cycles, in a model in which each cycle serves the neighbouring lanes whose data could fill the banks."""
+        """Extra cycles, if each cycle serves the neighbouring lanes whose data could fill the banks."""
         words = 1 << ((size + 3) // 4 - 1).bit_length()
         slots = self._banks // words
         rows = w.spread((offsets // (4 * words)).astype(np.int32), -1).reshape(-1, min(slots, 32))

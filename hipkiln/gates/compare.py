@@ -72,7 +72,7 @@ def mismatch(name: str, got: Array, expected: Array, allowed: Array, exact: bool
     shown = "never written" if blank[worst] else f"{got[worst].item() if is_integer else format(actual[worst], '.9g')}"
     lines = [
         f"{np.count_nonzero(~right)} of {got.size} elements of {name} are wrong",
-        f"worst: {name}[{', '.join(map(str, worst))}] is {shown}, expected {wanted[worst]:.9g} within {allowed[worst]:.2g}",
+        f"worst: {name}{list(map(int, worst))} is {shown}, expected {wanted[worst]:.9g} within {allowed[worst]:.2g}",
         f"cosine similarity {_cosine(actual, wanted):.6f}",
     ]
     rank, pattern = patterns.find(patterns.Evidence(actual, wanted, allowed, ~right, blank & ~right))
