@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import yaml
 
+ARCHS = ["gfx906", "gfx90a", "gfx942", "gfx950", "gfx1010", "gfx1030", "gfx1100", "gfx1151", "gfx1200", "gfx1201"]
 DOIT = [sys.executable, "-m", "doit"]
 CORES = len(os.sched_getaffinity(0))
 

@@ -11,9 +11,8 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from common import DOIT, machine, measure, write_project
+from common import ARCHS, DOIT, machine, measure, write_project
 
-ARCHS = ["gfx906", "gfx90a", "gfx942", "gfx950", "gfx1010", "gfx1030", "gfx1100", "gfx1151", "gfx1200", "gfx1201"]
 SOURCE = """#include <hip/hip_runtime.h>
 extern "C" __global__ void scale(float* x, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;

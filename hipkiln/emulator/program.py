@@ -117,6 +117,8 @@ class Program:
                 code.append(isa.decode(address, size, line, target, self.image.base))
             except Unknown as error:
                 unknown[str(error)] = None
+            except (ValueError, IndexError):  # its operands are not what its name led to expect
+                unknown[f"this form of {line.split()[0]}"] = None
         if unknown:
             raise Blocked(f"the emulator does not have {', '.join(unknown)}")
         return code

@@ -52,7 +52,8 @@ def allowance(got: Array, expected: Array, tolerance: Tolerance, rtol: float, se
     return np.asarray(rtol * (size + floor) + float(limits.tiny if got.itemsize > 2 else limits.smallest_subnormal))
 
 
-def mismatch(name: str, got: Array, expected: Array, allowed: Array, exact: bool) -> Mismatch | None:
+def mismatch(name: str, got: Array, expected: Array, allowed: Array, exact: bool, before: Array) -> Mismatch | None:
+    """`before` is what an `inout` array held, and otherwise None."""
     is_integer = got.dtype.kind in "iub"
     rounded = expected.astype(got.dtype)
     actual, wanted = got.astype(np.float64), expected.astype(np.float64)
@@ -75,7 +76,11 @@ def mismatch(name: str, got: Array, expected: Array, allowed: Array, exact: bool
         f"worst: {name}{list(map(int, worst))} is {shown}, expected {wanted[worst]:.9g} within {allowed[worst]:.2g}",
         f"cosine similarity {_cosine(actual, wanted):.6f}",
     ]
-    rank, pattern = patterns.find(patterns.Evidence(actual, wanted, allowed, ~right, blank & ~right))
+    views = [patterns.Evidence(actual, wanted, allowed, ~right, blank & ~right)]
+    if before is not None:  # a kernel that adds to its output shows its pattern in what it added
+        start = before.astype(np.float64)
+        views.append(patterns.Evidence(actual - start, wanted - start, 2 * allowed, ~right, (actual == start) & ~right))
+    rank, pattern = min(map(patterns.find, views), key=lambda found: found[0])
     return Mismatch(rank, "\n".join(lines + [f"pattern: {pattern}"] * bool(pattern)))
 
 

@@ -183,5 +183,6 @@ class _Check:
             rtol = compare.default_rtol(names[array.dtype.name], kinds)
             sensitivity = self._sensitivity(case, inputs, expected, rng) if sensitivity is None else sensitivity
             allowed = compare.allowance(array, expected[name], tolerance, rtol, sensitivity.get(name))
-            found.append(compare.mismatch(name, array, expected[name], allowed, tolerance.exact))
+            before = inputs[name] if isinstance(inputs.get(name), np.ndarray) else None
+            found.append(compare.mismatch(name, array, expected[name], allowed, tolerance.exact, before))
         return [mismatch for mismatch in found if mismatch]

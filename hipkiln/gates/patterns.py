@@ -64,6 +64,15 @@ def _permuted(e: Evidence, what: str) -> str | None:
     return f"{what} permuted modulo {TILE}: 0, 1, 2, ... hold what belongs in {', '.join(map(str, order))}"
 
 
+def _transposed_and_permuted(e: Evidence) -> str | None:
+    if min(e.got.shape) < TILE:
+        return None
+    tile = Evidence(*(array[:TILE, :TILE] for array in e))
+    tile = tile._replace(got=tile.got.T)
+    found = _permuted(tile, "rows") or _permuted(tile.transposed, "columns")
+    return found and f"transposed within {TILE} x {TILE} tiles, and then {found}"
+
+
 def _region(marked: Array) -> str | None:
     """Where the marked elements are, if that is simple."""
     flat = marked.reshape(-1)
@@ -106,6 +115,7 @@ _TESTS: tuple[Callable[[Evidence], str | None], ...] = (
     _transposed,
     lambda e: _permuted(e, "rows" if e.got.shape[1] > 1 else "elements"),
     lambda e: _permuted(e.transposed, "columns"),
+    _transposed_and_permuted,
     _unwritten,
     _scaled,
     lambda e: (region := _region(e.wrong)) and f"only the tail is wrong: {region}",

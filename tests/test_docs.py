@@ -1,0 +1,36 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shutil
+
+import pytest
+from support import REPOSITORY
+
+PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+def test_the_python_examples_run(project):
+    for folder in ("kernels", "dispatch"):
+        shutil.copytree(REPOSITORY / folder, project.root / folder, dirs_exist_ok=True)
+    shutil.copy(REPOSITORY / "arch_matrix.yaml", project.root)
+    project.doit("compile:gfx1100", "compile:gfx1201")
+    examples = [code for page in PAGES for code in blocks(page, "python")]
+    assert examples
+    for code in examples:
+        project.python("-c", code)
+
+
+def test_the_yaml_examples_load(project):
+    project.write("arch_matrix.yaml", *blocks(REPOSITORY / "docs/matrix.md", "yaml"))
+    project.write("kernels/manifest.yaml", *blocks(REPOSITORY / "docs/manifest.md", "yaml"))
+    assert project.dispatch().select("row_sum", arch="gfx1299", cols=64).variant == "wave32"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#]+)", page.read_text())
+    assert [link for link in links if not (page.parent / link).exists()] == []
