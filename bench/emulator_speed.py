@@ -5,7 +5,6 @@ import resource
 import sys
 import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from common import machine
@@ -29,7 +28,7 @@ def main() -> None:
     expected = reference.gemv_hfq4g256(a, x, size, size)["y"]
     print(machine())
     for arch in ("gfx906", "gfx942", "gfx1030", "gfx1100", "gfx1201"):
-        device: Any = devices.get(f"emulated:{arch}")
+        device = devices.get(f"emulated:{arch}")
         rates = []
         for _ in range(3):
             device.counts.clear()

@@ -51,9 +51,14 @@ def test_a_selection_that_matches_nothing_is_an_error(project, name, advice):
     assert advice in project.copy_example().doit(name, ok=False)
 
 
+def test_processes_in_place_of_threads_are_refused(project):
+    assert "need threads" in project.doit("-P", "process", ok=False)
+    assert project.built("-n", "0") == {"gfx1201:k:base"}
+
+
 def test_there_is_one_task_for_each_kernel_arch_and_variant(project):
     listing = project.copy_example().doit("list", "--all", HIPKILN_TOOLCHAIN="/no/compiler").split()
-    assert len([name for name in listing if name.count(":") == 3 and "[" not in name]) == 18
+    assert len([name for name in listing if name.startswith("compile:") and name.count(":") == 3]) == 18
 
 
 def test_a_projects_own_task_can_depend_on_ours(project):

@@ -31,17 +31,18 @@ def own_kernels(project, *archs):
     return project
 
 
-def test_the_example_passes_with_a_table_json_and_junit(project):
+def test_the_example_passes_with_a_table_json_and_junit(project, each_toolchain):
     project.copy_example().doit("dispatch")
     output = project.doit("gate")
     assert ["row_sum", *["emulated"] * 5, "blocked"] in [line.split() for line in output.splitlines()]
     gate = json.loads((project.root / "build/gate.json").read_text())
     assert gate["version"] == 1
     assert {tuple(sorted(row)) for row in gate["results"]} == {
-        ("arch", "check", "detail", "evidence", "kernel", "status", "variant")
+        ("arch", "check", "counters", "detail", "evidence", "kernel", "status", "variant")
     }
     results = project.results()
     assert results["gfx90a:row_sum:wave64"]["status"] == "passed"  # built, though not routed there
+    assert results["gfx1201:row_sum:base"]["counters"]["bytes_written"] == 4 * (1 + 7)
     assert (results["gfx1201:fill:base"]["status"], results["sm_90:row_sum:base"]["status"]) == ("blocked", "blocked")
     assert len(ElementTree.parse(project.root / "build/gate.xml").findall(".//testcase")) == len(gate["results"])
     before = project.snapshot()
@@ -76,7 +77,7 @@ def test_a_gfx12_wmma_kernel_with_gfx11s_row_map_is_caught_without_a_gpu(project
     assert "rows permuted modulo 16" in project.doit(command, ok=False)
 
 
-def test_a_missing_barrier_is_reported_with_its_source_line(project):
+def test_a_missing_barrier_is_reported_with_its_source_line(project, each_toolchain):
     own_kernels(project, "gfx1201").edit("kernels/src/wave.h", "__syncthreads();", "")
     output = project.doit("check:gfx1201:rmsnorm", ok=False)
     assert "rmsnorm: LDS race" in output

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from array import array
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -32,6 +33,9 @@ class Device(ABC):
     max_grid: tuple[int, int, int] = (2**32 - 1,) * 3
     evidence = "hardware"
     imitation: str | None = None  # why `target` may not be the chip that it is
+
+    def __init__(self) -> None:
+        self.counts: Counter[str] = Counter()  # the emulator's, added up over its launches; hardware has none
 
     @abstractmethod
     def load(self, data: bytes, symbol: str) -> Any:

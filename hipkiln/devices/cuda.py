@@ -41,6 +41,7 @@ class Cuda(Device):
     max_grid = (2**31 - 1, 65535, 65535)
 
     def __init__(self, index: int) -> None:
+        super().__init__()
         device = _call(cuda.cuDeviceGet, index)
 
         def attribute(name: str) -> int:

@@ -1,7 +1,6 @@
 """The emulator as a device. A launch has finished when it returns, so streams mean nothing."""
 
 import threading
-from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,6 +22,7 @@ class Emulated(Device):
     evidence = "emulated"
 
     def __init__(self, target: str) -> None:
+        super().__init__()
         try:
             self._chip = targets.split(target)[0]
         except ValueError as error:
@@ -34,7 +34,6 @@ class Emulated(Device):
         self.description = "the emulator"
         self.cu_count = EMULATED_CUS
         self.lds_bytes = 163840 if self._chip == "gfx950" else 65536
-        self.counts: Counter[str] = Counter()  # added up over every launch
         self._memory = Memory(line_bytes=64 if self._chip.startswith("gfx90") else 128)
         self._programs: dict[bytes, Program] = {}
         self._lock = threading.Lock()

@@ -19,7 +19,8 @@ def _call(function: Any, *arguments: object) -> Any:
     try:
         status, *results = function(*arguments)
     except RuntimeError as error:  # the library or the symbol is missing
-        raise DeviceError(f"HIP's runtime cannot be used: {error}") from None
+        said = str(error).rpartition(": b'")[2].removesuffix("'")
+        raise DeviceError(f"HIP's runtime cannot be used ({said}): install ROCm, or set ROCM_PATH") from None
     if status:
         raise DeviceError(f"{function.__name__} gave {status.name}")
     return results[0] if results else None
@@ -43,6 +44,7 @@ def open_device(which: str) -> "Hip":
 
 class Hip(Device):
     def __init__(self, index: int) -> None:
+        super().__init__()
         self._index = index
         self._is_alone = count() == 1
         self._modules: dict[bytes, Any] = {}

@@ -51,6 +51,7 @@ class Lds(Region):
         writer, reader = gather(self._writer, index, size), gather(self._reader, index, size)
         # Storing what is there already harms nobody, as when every wave sets one flag.
         changes = (gather(self.data, index, size) != values).any(axis=1, keepdims=True) | (writer == _NOBODY)
+        w.memory_is_unchanged &= not changes.any()
         others = (writer > _EARLIER) & (writer != me)
         self._refuse(w, offsets, changes & others, writer, "writes", "wrote")
         self._refuse(w, offsets, changes & (reader != _NOBODY) & (reader != me), reader, "writes", "read")

@@ -71,7 +71,7 @@ class _Batch:
         self._at = np.full(len(w.numbers), kernel.entry)
         self._state = np.full(len(w.numbers), _READY)
         self._steps = np.zeros(len(w.numbers), np.int64)
-        self._snapshot: tuple[int, list[Array]] | None = None
+        self._snapshot: list[Array] = []
 
     def run(self) -> None:
         turn = 0
@@ -130,13 +130,12 @@ class _Batch:
         w = self._w
         if turn < 64:
             return
-        traffic = w.counts["bytes_written"] + w.counts["lds"] + w.counts["scratch_bytes"]
         state = [self._at, self._state, w.s, w.v]
         if turn & turn - 1 == 0:
-            self._snapshot = traffic, [array.copy() for array in state]
-        elif not alone or not self._snapshot or self._snapshot[0] != traffic:
-            self._snapshot = None
-        elif all(map(np.array_equal, state, self._snapshot[1])):
+            self._snapshot, w.memory_is_unchanged = [array.copy() for array in state], True
+        elif not alone:
+            w.memory_is_unchanged = False
+        elif w.memory_is_unchanged and all(map(np.array_equal, state, self._snapshot)):
             trap("endless loop: nothing changes from one round to the next")(w)
         if self._steps[w.numbers[0]] > MAX_STEPS:
             trap(f"endless loop, or more than {MAX_STEPS:,} instructions in one wave")(w)

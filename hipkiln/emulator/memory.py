@@ -47,7 +47,10 @@ class Region:
         return gather(self.data, self.locate(w, offsets, size, "read"), size)
 
     def store(self, w: Waves, offsets: Array, values: Array) -> None:
-        scatter(self.data, self.locate(w, offsets, values.shape[1], "write"), values)
+        index = self.locate(w, offsets, values.shape[1], "write")
+        if w.memory_is_unchanged:
+            w.memory_is_unchanged = np.array_equal(gather(self.data, index, values.shape[1]), values)
+        scatter(self.data, index, values)
 
     def locate(self, w: Waves, offsets: Array, size: int, verb: str) -> Array:
         """Check and count an access, and give its places in `data`."""

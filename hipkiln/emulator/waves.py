@@ -38,6 +38,7 @@ class Waves:
         self.v = np.full((vgprs, count, lanes), JUNK, np.uint32)
         self.s = np.full((FLAT_SCRATCH + 2, count, 1), JUNK, np.uint32)
         self.s[NULL] = self.s[SCC] = 0
+        self.memory_is_unchanged = False  # set while a loop is watched, until a store changes something
         self.select(np.arange(count))
 
     def select(self, numbers: Array) -> None:

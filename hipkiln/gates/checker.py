@@ -20,7 +20,7 @@ from hipkiln.gates import hardware, isolation, lines
 from hipkiln.gates.cases import Cases
 from hipkiln.gates.hardware import Gpu
 from hipkiln.gates.job import Job, Outcome
-from hipkiln.gates.results import BLOCKED, FAILED, PASSED, Result
+from hipkiln.gates.results import BLOCKED, CALLS_PYTHON, FAILED, PASSED, Result
 from hipkiln.layout import KERNEL_FOLDER
 from hipkiln.plan.model import Candidate
 from hipkiln.spec.model import Arch, Kernel
@@ -64,7 +64,7 @@ class Checker:
         for entry in self._builder.cache.entries(key := self._key(unit, job)):
             if all(self._mark(path) == mark for path, mark in entry["read"].items()):
                 self._builder.cache.add(key, entry)
-                return self._result(unit, Outcome(entry["status"], entry["detail"]))
+                return self._result(unit, Outcome(entry["status"], entry["detail"], counts=entry["counts"]))
         return None
 
     def run(self, unit: Unit) -> Result:
@@ -100,7 +100,7 @@ class Checker:
         if reason := undeclared(kernel):
             raise Blocked(reason)
         if candidate.variant.call:
-            raise Blocked("it calls Python, which the gate does not run")
+            raise Blocked(CALLS_PYTHON)
         if not gpu and cell.arch.chip.is_nvidia:
             raise Blocked(f"there is no {cell.arch.name} GPU here, and the emulator runs AMD code only")
         reference: Any = candidate.name if against_emulator else kernel.reference
@@ -150,7 +150,9 @@ class Checker:
             )
             detail += f"\nto reproduce: {prefix}doit check:{unit.name}"
         evidence = "hardware" if gpu or cell.arch.chip.is_nvidia else "emulated"
-        return Result(cell.arch.name, cell.kernel.name, candidate.name, "correctness", evidence, status, detail)
+        return Result(
+            cell.arch.name, cell.kernel.name, candidate.name, "correctness", evidence, status, detail, outcome.counts
+        )
 
     def _key(self, unit: Unit, job: Job) -> str:
         gpu = self.gpu(unit.cell.arch)

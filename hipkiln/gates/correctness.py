@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -52,6 +53,7 @@ class _Check:
         self._device = devices.get(job.device)
         self._loaded: dict[tuple[str, str], Loaded] = {}
         self._identical = self._elements = 0
+        self._counts: Counter[str] = Counter()
 
     def run(self) -> Outcome:
         job = self._job
@@ -63,7 +65,9 @@ class _Check:
             made = data.call(job.inputs, job.root, case.scalars, job.values, rng) if job.inputs else {}
             inputs = data.inputs(self._signature, case, known, made, rng)
             try:
+                self._device.counts.clear()  # of the reference's run
                 got = self._outputs(job.device, job.candidate, case, known, inputs)
+                self._counts += self._device.counts
             except KernelFault as fault:
                 place = None if fault.address is None else (fault.symbol, fault.address)
                 return Outcome(FAILED, f"{case}: {fault}", place)
@@ -83,7 +87,7 @@ class _Check:
             detail += f"; {self._identical} of {self._elements} elements have the emulator's bits"
         elif job.reference == job.candidate:
             detail += "; it is the reference, so only faults and unwritten elements could fail it"
-        return Outcome(PASSED, detail, counts=dict(getattr(self._device, "counts", {})))
+        return Outcome(PASSED, detail, counts=dict(sorted(self._counts.items())))
 
     def _outputs(
         self, device_name: str, candidate: str, case: Case, known: Mapping[str, Any], inputs: Mapping[str, Any]

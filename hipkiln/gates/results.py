@@ -2,12 +2,13 @@
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from xml.etree import ElementTree
 
 VERSION = 1
 PASSED, FAILED, BLOCKED = "passed", "failed", "blocked"
+CALLS_PYTHON = "it calls Python, which the gate does not run"  # blocked, but no evidence is owed for it
 
 
 class Result(NamedTuple):
@@ -18,6 +19,7 @@ class Result(NamedTuple):
     evidence: str  # static, emulated or hardware
     status: str
     detail: str
+    counters: Mapping[str, int] = {}  # the emulator's, added up over the cases of a check that passed
 
 
 def as_json(results: Sequence[Result], missing: Sequence[str]) -> bytes:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from hipkiln.gates.checker import undeclared
-from hipkiln.gates.results import BLOCKED, FAILED, PASSED, Result
+from hipkiln.gates.results import BLOCKED, CALLS_PYTHON, FAILED, PASSED, Result
 from hipkiln.project import Project
 
 _SATISFIES = {"emulated": ("emulated", "hardware"), "hardware": ("hardware",)}
@@ -18,8 +18,7 @@ def missing(project: Project, results: Sequence[Result]) -> list[str]:
     for result in checks:
         cell = project.plan[result.arch][result.kernel]
         arch = cell.arch
-        is_call = any(c.name == result.variant and c.variant.call for c in cell.candidates)
-        if result.status == FAILED or is_call or (arch.optional and arch.name in unbuilt):
+        if result.status == FAILED or result.detail == CALLS_PYTHON or (arch.optional and arch.name in unbuilt):
             continue
         for kind in arch.require:
             if kind == "speed" and cell.kernel.bench:
@@ -58,7 +57,7 @@ def table(results: Sequence[Result]) -> Iterator[str]:
 def _cell(results: Sequence[Result]) -> str:
     if any(result.status == FAILED for result in results):
         return "FAILED"
-    checks = [result for result in results if result.check == "correctness" and "calls Python" not in result.detail]
+    checks = [result for result in results if result.check == "correctness" and result.detail != CALLS_PYTHON]
     if not checks:
         return "ok" if results and results[0].status == PASSED else "-"
     return checks[0].evidence if all(result.status == PASSED for result in checks) else BLOCKED

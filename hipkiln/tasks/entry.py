@@ -22,6 +22,8 @@ _locks: dict[Path, IO[bytes]] = {}
 def tasks() -> list[Task]:
     root, call = Path.cwd(), invocation()
     try:
+        if call.runs and call.options.get("par_type") == "process" and call.options.get("num_process"):
+            raise KilnError("these tasks share their state, so they need threads: leave out `-P process`")
         if call.runs and root not in _locks:
             _locks[root] = files.lock(root / BUILD_FOLDER / ".lock", "Waiting for another run in this project")
         if call.runs and not call.options.get("always") and (done := Receipts(root).holding(call.names)):

@@ -59,7 +59,10 @@ class Atomic(NamedTuple):
                     np.stack([w.picked(w.vector(r + i)) for i in range(size // 4)], axis=1).view(dtype)
                     for r in self.data
                 ]
-                old = _apply(items(region.data, size), index, _OPERATIONS[self.operation], data)
+                cells = items(region.data, size)
+                before = cells[index]
+                old = _apply(cells, index, _OPERATIONS[self.operation], data)
+                w.memory_is_unchanged &= np.array_equal(before, cells[index])
                 for part in range(size // 4) if self.result is not None else ():
                     w.set_vector((self.result or 0) + part, w.spread(old.view(np.uint32)[:, part]))
 
