@@ -157,6 +157,8 @@ class Clang(Toolchain):
     def _filled(words: list[str], job: Job, folder: Path) -> list[str]:
         names = {_SOURCE: job.source, os.path.basename(_SOURCE): os.path.basename(job.source)}
         filled = [names.get(word) or word.replace(_FOLDER, str(folder)) for word in words]
+        if "-o" in filled:  # older drivers make a folder for each temporary file
+            Path(filled[filled.index("-o") + 1]).parent.mkdir(exist_ok=True)
         if _MACROS in filled:
             index = filled.index(_MACROS)
             filled[index - 1 : index + 1] = filter(is_macro, job.flags)
