@@ -218,6 +218,16 @@ def test_only_what_a_change_touches_is_checked_again(project):
     assert "assumed:base" in checked("reference.py", "2 * x}", "3 * x}", ok=False)
 
 
+def test_inputs_may_give_scalars_but_not_those_that_chose_the_case(project):
+    keys = "args: {y: 'out f32[n]', n: i32, scale: f32}, cases: {n: 1}, grid: 1, block: 1"
+    project.manifest(f"k: {{{keys}, reference: 'r.py:seven', inputs: 'r.py:made'}}")
+    project.source("k.hip", kernel(args="float* y, int n, float scale", body="*y = scale;"))
+    project.write("kernels/r.py", "def seven(n, scale): return {'y': 7}\ndef made(rng, **_): return {'scale': 7}")
+    project.doit("check")
+    project.edit("kernels/r.py", "'scale': 7", "'scale': 7, 'n': 2")
+    assert "changes n, which a shape or a condition uses" in project.doit("check", ok=False)
+
+
 def test_a_file_that_the_reference_reads_is_watched(project):
     plant(project).write("kernels/factor.txt", "2")
     project.edit("kernels/reference.py", "2 * x", "float(open('kernels/factor.txt').read()) * x")

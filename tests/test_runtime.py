@@ -44,6 +44,7 @@ def test_a_launch_function_has_the_kernels_signature(module):
         (lambda d, y: d.assumed(None, y), TypeError, "x is missing"),
         (lambda d, y: d.assumed(M, y), ValueError, "must have 1 dimension"),
         (lambda d, y: d.assumed(X[:4], y), ValueError, r"y must have the shape \(4,\), not \(8,\)"),
+        (lambda d, y: d.assumed(X, y[:0]), ValueError, r"y must have the shape \(8,\), not \(0,\)"),
         (lambda d, y: d.assumed(X, y, n=4), ValueError, r"x must have the shape \(4,\)"),
         (lambda d, y: d.assumed(X, y, n=8.5), TypeError, "a whole number"),
         (lambda d, y: d.assumed(X, y, n=2**31), ValueError, "does not fit in i32"),

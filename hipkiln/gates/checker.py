@@ -122,6 +122,7 @@ class Checker:
             names=list(scalar_types(kernel)),
             rows={row["file"]: row for row in rows},
             cases=Cases(cell, candidate, gpu.cu_count if gpu else EMULATED_CUS).all(),
+            pinned=sorted({*kernel.dimensions, *(n for e in (cell.assume, candidate.when) if e for n in e.names)}),
             values=kernel.values,
             reference=reference,
             reference_device=gpu.name if gpu and not against_emulator else emulator,

@@ -64,6 +64,11 @@ class _Check:
             rng = data.generator(job.kernel, case)
             made = data.call(job.inputs, job.root, case.scalars, job.values, rng) if job.inputs else {}
             inputs = data.inputs(self._signature, case, known, made, rng)
+            for name in made.keys() & case.scalars.keys() & {*job.pinned}:
+                if made[name] != case.scalars[name]:
+                    raise KilnError(
+                        f"{job.inputs} changes {name}, which a shape or a condition uses: give it in 'cases'"
+                    )
             try:
                 self._device.counts.clear()  # of the reference's run
                 got = self._outputs(job.device, job.candidate, case, known, inputs)

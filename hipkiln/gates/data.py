@@ -56,10 +56,9 @@ def inputs(
         elif argument.shape is None:
             if name not in case.scalars and name not in made:
                 raise KilnError(f"each of its 'cases' must give {name}")
-            value = np.array(case.scalars.get(name, made.get(name))).astype(numpy_dtype(argument.dtype))
-            found[name] = (
-                float(value) if DTYPES[argument.dtype].kind == "float" else int(value)
-            )  # as the kernel gets it
+            value = np.array(made.get(name, case.scalars.get(name))).astype(numpy_dtype(argument.dtype))
+            # Rounded as the kernel gets it.
+            found[name] = float(value) if DTYPES[argument.dtype].kind == "float" else int(value)
         else:
             shape = layout(argument, known)[0]
             array = np.asarray(made[name]) if name in made else _random(argument.dtype, shape, rng)

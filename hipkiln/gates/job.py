@@ -19,6 +19,7 @@ class Job(NamedTuple):
     names: Sequence[str]  # the arguments and the dimensions
     rows: Mapping[str, Any]  # of the hash manifest, by file
     cases: Sequence[Case]
+    pinned: Sequence[str]  # the scalars that the cases were chosen by, which `inputs` may not change
     values: Mapping[str, Any]  # from for_each
     reference: Function | str  # a function, or the candidate that stands for one
     reference_device: str

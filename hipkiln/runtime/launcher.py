@@ -127,6 +127,8 @@ class Launcher:
         stream = views.stream_handle(stream)
         outputs = [found[a.name] for a in signature.arrays if a.direction != "in" and a.name in found]
         if outputs and all(0 in view.shape for view in outputs):  # routes are proved for sizes from 1 up
+            any_route = next(iter(self._library.routes(signature.kernel, device.target).values()))
+            signature.check_layouts(found, scalars | any_route.values)
             return lambda: None, None
         route = self._library.select(signature.kernel, device.target, variant=variant, **scalars)
         known = scalars | route.values
@@ -157,13 +159,8 @@ class Launcher:
         name = chosen or next(iter(placed.values()), None)
         for array, place in placed.items():
             if place != name:
-                why = (
-                    "device= asks for"
-                    if asked
-                    else "HIPKILN_DEVICE asks for"
-                    if chosen
-                    else f"{next(iter(placed))} is on"
-                )
+                chooser = "device=" if asked else "HIPKILN_DEVICE"
+                why = f"{chooser} asks for" if chosen else f"{next(iter(placed))} is on"
                 raise ValueError(f"{self._signature.kernel}: {array} is on {place}, but {why} {name}")
         return devices.get(name)
 
