@@ -1,13 +1,19 @@
 """Reading the two YAML files."""
 
+import copy
 import json
+import os
+import random
+import re
 
 import pytest
 import yaml
 from jsonschema import Draft202012Validator
 from support import EXAMPLE, REPOSITORY
 
+from hipkiln import project as projects
 from hipkiln.build import dispatch
+from hipkiln.errors import KilnError
 from hipkiln.spec import schema
 
 ARGS = "args: {x: 'f32[n]', y: 'out f32[n]', n: i32}"
@@ -169,3 +175,38 @@ def test_an_editor_can_use_the_schemas_as_they_are(root):
         document = yaml.safe_load((root / file).read_text())
         assert validator.is_valid(document)
         assert not validator.is_valid({**document, "typo": 1})
+
+
+JUNK = [None, True, 0, -1, 2.5, 10**30, "", " ", "x", "n", "a.b", "{n}", "1, 2", "x: y", "f32[n]", "../x", "\0", "é"]
+JUNK += [[], [[]], [None], ["x", 1], {}, {"a": None}, {"n": []}, [{"n": "x"}], "arch", "1 // 0", "not", "'s' == n"]
+KEYS = [*schema.load("manifest")["$defs"]["kernel"]["properties"], "name", "like", "wave_size", "require", "x", "n"]
+
+
+def spoil(document, rng):
+    """Put junk in the place of one value, or under a new key."""
+    node = document
+    while True:
+        key = rng.choice(list(node) if isinstance(node, dict) else range(len(node)))
+        if not isinstance(node[key], dict | list) or not node[key] or rng.random() < 0.1:
+            break
+        node = node[key]
+    node[rng.choice(KEYS) if isinstance(node, dict) and rng.random() < 0.4 else key] = rng.choice(JUNK)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_spoilt_file_gives_an_error_with_its_place_or_a_module_that_runs(project, seed):
+    rng = random.Random(seed)
+    project.copy(REPOSITORY / "tests/awkward")
+    kernels = yaml.safe_load((project.root / "kernels/manifest.yaml").read_text())["kernels"]
+    for _ in range(int(os.environ.get("SPOILT_FILES", 100))):
+        name = rng.choice(list(kernels))
+        matrix = {"version": 1, "archs": {"gfx1201": {"optional": True}, "gfx942": None}, "predicates": {"p": "is_amd"}}
+        manifest = copy.deepcopy({"version": 1, "kernels": {name: kernels[name]}})
+        spoil(rng.choice([matrix, *[manifest] * 5]), rng)
+        project.write("arch_matrix.yaml", json.dumps(matrix))
+        project.write("kernels/manifest.yaml", json.dumps(manifest))
+        try:
+            for text in dispatch.generate(projects.load(project.root)).values():
+                exec(text, {"__file__": "dispatch/x.py", "__name__": "x"})
+        except KilnError as error:
+            assert re.match(r"\S+\.yaml:1: ", str(error))
