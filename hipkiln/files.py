@@ -9,6 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from hipkiln.layout import BUILD_FOLDER
+
 StrPath = str | Path
 Signature = tuple[int, int, int, int]
 Seen = dict[str, str | None]  # what `look` gave
@@ -121,6 +123,11 @@ def lock(path: Path, waiting: str) -> IO[bytes]:
         print(waiting, file=sys.stderr, flush=True)
         fcntl.flock(file, fcntl.LOCK_EX)
     return file
+
+
+def lock_project(root: Path) -> IO[bytes]:
+    """Whatever writes to a project's build folder holds this."""
+    return lock(root / BUILD_FOLDER / ".lock", "Waiting for another run in this project")
 
 
 def user_cache_dir() -> Path:

@@ -9,7 +9,6 @@ from hipkiln.build.builder import Builder
 from hipkiln.errors import Blocked, KilnError, suggest
 from hipkiln.gates.checker import Checker
 from hipkiln.gates.results import BLOCKED, FAILED, PASSED
-from hipkiln.layout import BUILD_FOLDER
 from hipkiln.spec.load import find_root
 
 
@@ -19,7 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     root = find_root(Path.cwd())
-    with files.lock(root / BUILD_FOLDER / ".lock", "Waiting for another run in this project"):
+    with files.lock_project(root):
         builder = Builder(loaded := project.load(root))
         for name in options.kernels:
             if name not in loaded.spec.kernels:

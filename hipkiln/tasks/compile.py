@@ -46,8 +46,7 @@ class Compilation:
         """Why the arch cannot be built here. It is said once."""
         with self._lock:
             if arch.name not in self._refusals:
-                units = list(self.builder.units(arch.name))
-                proven = bool(units) and any(not self.builder.staleness(unit) for unit in units)
+                proven = any(not self.builder.staleness(unit) for unit in self.builder.units(arch.name))
                 reason = self._refusals[arch.name] = None if proven else self.builder.refusal(arch)
                 if reason:
                     say(f"{arch.name}: {'blocked' if arch.optional else 'error'}: {reason}", sys.stderr)

@@ -12,7 +12,6 @@ from doit.task import Task
 from hipkiln import files
 from hipkiln.build.receipts import Receipt, Receipts
 from hipkiln.errors import KilnError, describe
-from hipkiln.layout import BUILD_FOLDER
 from hipkiln.tasks.invocation import invocation
 from hipkiln.tasks.reporter import make_task, say
 
@@ -25,7 +24,7 @@ def tasks() -> list[Task]:
         if call.runs and call.options.get("par_type") == "process" and call.options.get("num_process"):
             raise KilnError("these tasks share their state, so they need threads: leave out `-P process`")
         if call.runs and root not in _locks:
-            _locks[root] = files.lock(root / BUILD_FOLDER / ".lock", "Waiting for another run in this project")
+            _locks[root] = files.lock_project(root)
         if call.runs and not call.options.get("always") and (done := Receipts(root).holding(call.names)):
             return [make_task(name, partial(_done, name, found), is_goal=True) for name, found in done.items()]
         from hipkiln.tasks import graph

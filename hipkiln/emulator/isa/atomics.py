@@ -34,7 +34,6 @@ class Atomic(NamedTuple):
     space: str
     operation: str
     kind: str
-    is_packed: bool
     address: list[str]
     data: list[int]  # the first register of the value, and of the expected one
     result: int | None
@@ -90,7 +89,7 @@ def parse(instruction: Instruction, target: Target) -> Atomic | None:
         )
         if match[4] == "cmpst":  # before gfx11, LDS takes the expected value first
             data.reverse()
-    return Atomic(space, name, kind, bool(match[3]), texts, data, result)
+    return Atomic(space, name, kind, texts, data, result)
 
 
 def _apply(cells: Array, index: Array, operation: Callable[..., Any], data: list[Array]) -> Array:
