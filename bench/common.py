@@ -11,6 +11,13 @@ from typing import NamedTuple
 
 import yaml
 
+from hipkiln import project
+from hipkiln.build.builder import Builder, Unit
+from hipkiln.gates import hardware
+from hipkiln.gates.hardware import Gpu
+from hipkiln.timing import entrants
+from hipkiln.timing.entrants import Entrant
+
 ARCHS = ["gfx906", "gfx90a", "gfx942", "gfx950", "gfx1010", "gfx1030", "gfx1100", "gfx1151", "gfx1200", "gfx1201"]
 DOIT = [sys.executable, "-m", "doit"]
 CORES = len(os.sched_getaffinity(0))
@@ -32,6 +39,23 @@ def write_project(root: Path, archs: Sequence[str], kernels: Mapping[str, object
     (root / "dodo.py").write_text("from hipkiln.tasks import *  # noqa: F403\n")
     (root / "arch_matrix.yaml").write_text(yaml.safe_dump({"version": 1, "archs": list(archs)}))
     (root / "kernels/manifest.yaml").write_text(yaml.safe_dump({"version": 1, "kernels": kernels}, sort_keys=False))
+
+
+def first_gpu() -> Gpu:
+    if not (gpus := hardware.find()):
+        sys.exit("this benchmark needs a GPU")
+    return gpus[0]
+
+
+def built_entrants(root: Path, gpu: Gpu, kernel: str) -> list[dict[str, Entrant]]:
+    """For each bench shape of a project that has been built, its candidates by name."""
+    builder = Builder(loaded := project.load(root))
+    cell = next(cells[kernel] for cells in loaded.plan.values() if gpu.runs(cells[kernel].arch))
+    rows = {candidate: builder.artifacts(Unit(cell, candidate)) for candidate in cell.candidates}
+    return [
+        {c.name: bench.entrant(c, rows[c], loaded.build / cell.arch.name) for c in rows if rows[c] and bench.allows(c)}
+        for bench in entrants.benches(cell, gpu.cu_count)
+    ]
 
 
 def measure(command: Sequence[str], cwd: Path, *, check: bool = True, **env: str) -> Usage:

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Sequence
 
 import hipkiln
-from hipkiln.commands import crosscheck, doctor, explain
+from hipkiln.commands import compare, crosscheck, doctor, explain
 from hipkiln.errors import KilnError, describe
 
-COMMANDS = {"doctor": doctor, "explain": explain, "crosscheck": crosscheck}
+COMMANDS = {"doctor": doctor, "explain": explain, "compare": compare, "crosscheck": crosscheck}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -113,10 +113,15 @@ def read_sealed(path: StrPath) -> Any:
     return json.loads(body) if seal == sha256(body).encode() else None
 
 
-def lock(path: Path, waiting: str) -> IO[bytes]:
+def lock(path: StrPath, waiting: str) -> IO[bytes]:
     """Hold a lock until the result is closed. The kernel frees it when the process dies."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    file = open(path, "ab")  # noqa: SIM115
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    try:
+        file: IO[bytes] = open(path, "ab")  # noqa: SIM115
+    except PermissionError:
+        if not os.path.exists(path):
+            raise
+        file = open(path, "rb")  # noqa: SIM115  (another user made it)
     try:
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:

@@ -5,5 +5,7 @@ KERNEL_FOLDER = "kernels"
 MANIFEST_FILE = "kernels/manifest.yaml"
 SOURCE_FOLDER = "kernels/src"
 DISPATCH_FOLDER = "dispatch"
+BASELINE_FOLDER = "baselines"
+ADMISSIONS_FILE = "baselines/admissions.yaml"
 BUILD_FOLDER = "build"
 STATE_FOLDER = "build/.state"  # the build's own: no format in it is promised

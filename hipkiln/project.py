@@ -7,6 +7,7 @@ from pathlib import Path
 from hipkiln.build.receipts import Receipts
 from hipkiln.build.sources import Sources
 from hipkiln.errors import Problems
+from hipkiln.evidence.store import Baselines
 from hipkiln.layout import BUILD_FOLDER, MATRIX_FILE, STATE_FOLDER
 from hipkiln.plan import planner
 from hipkiln.plan.model import Plan
@@ -21,6 +22,7 @@ class Project:
     plan: Plan
     sources: Sources
     receipts: Receipts
+    baselines: Baselines
 
     @cached_property
     def build(self) -> Path:
@@ -46,4 +48,4 @@ def load(root: Path, *, check_sources: bool = True, remember: bool = False) -> P
     if remember:
         loader.remember()
         receipts.write_plan(loader.seen, plan, spec.matrix.toolchain)
-    return Project(root, spec, plan, sources, receipts)
+    return Project(root, spec, plan, sources, receipts, Baselines(root))

@@ -3,7 +3,7 @@ import shutil
 import subprocess
 
 import pytest
-from direct import nvidia
+from direct import nvidia, shared_library
 from hypothesis import settings
 from support import REPOSITORY, Project
 
@@ -52,6 +52,22 @@ def awkward(tmp_path_factory):
     built = Project(tmp_path_factory.mktemp("awkward") / "project").copy(REPOSITORY / "tests/awkward")
     built.doit(HIPKILN_TOOLCHAIN="embedded", HIPKILN_CACHE=str(built.root.with_name("cache")))
     return built
+
+
+@pytest.fixture(scope="session")
+def fake_rocm(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("rocm")
+    (folder / "lib").mkdir()
+    source = (REPOSITORY / "tests/fake_hip.c").read_text()
+    shared_library(source, folder / "lib/libamdhip64.so", "-x", "c", "-Wno-int-conversion")
+    return folder
+
+
+@pytest.fixture
+def fake_card(fake_rocm, monkeypatch):
+    """The processes that a test starts have a gfx1201: see fake_hip.py. With FAKE_HIP="" they have none."""
+    for name, value in {"ROCM_PATH": fake_rocm, "PYTHONPATH": REPOSITORY / "tests", "FAKE_HIP": "gfx1201"}.items():
+        monkeypatch.setenv(name, str(value))
 
 
 @pytest.fixture

@@ -1,12 +1,18 @@
 """The other half of fake_hip.c: it checks each call's C arguments, and runs kernels on the emulator.
 
 FAKE_HIP lists the devices' target ids. With FAKE_HIP_FAULT, the hardware differs from the emulator.
+
+Its clock is made up, so that tests can plant a slowdown: a launch takes FAKE_HIP_TICK microseconds for each
+instruction that the emulator runs, and each reading is off by up to FAKE_HIP_NOISE. FAKE_HIP_CARD is
+`product/compute units/driver`. FAKE_HIP_LOG names a file for each graph's process, symbol and count of addresses.
 """
 
 import ctypes
 import os
+import random
 import struct
 import threading
+import zlib
 
 import numpy as np
 
@@ -18,6 +24,9 @@ from hipkiln.errors import KernelFault
 DEVICES = [Emulated(target) for target in os.environ["FAKE_HIP"].split()]
 NO_DEVICE, ILLEGAL_ADDRESS = 100, 700
 log, handles, failed, thread = [], [None], set(), threading.local()
+PRODUCT, CUS, DRIVER = os.environ.get("FAKE_HIP_CARD", "Test card/4/60443484").split("/")
+TICK, NOISE = (float(os.environ.get(f"FAKE_HIP_{name}", value)) for name, value in (("TICK", 10), ("NOISE", 0)))
+streams, captured, durations = {}, {}, {}  # each stream's clock; the launches in a capture; what each launch took
 
 
 def read(address, size):
@@ -57,14 +66,15 @@ def hipSetDevice(device, index):
 
 
 def hipGetDevicePropertiesR0600(device, properties, index):
-    put(properties, "256s", b"Test card")
+    put(properties, "256s", PRODUCT.encode())
     put(properties + 296, "Q", 65536)  # sharedMemPerBlock
-    put(properties + 388, "i", 4)  # multiProcessorCount
+    put(properties + 388, "i", int(CUS))  # multiProcessorCount
+    put(properties + 584, "i", zlib.crc32(os.environ["HIPKILN_CACHE"].encode()) >> 1)  # pciBusID: one for each test
     put(properties + 1160, "256s", DEVICES[index].target.encode())
 
 
 def hipDriverGetVersion(device, version):
-    put(version, "i", 60443484)
+    put(version, "i", int(DRIVER))
 
 
 def hipModuleLoadData(device, module, image):
@@ -116,7 +126,61 @@ def hipModuleLaunchKernel(device, function, gx, gy, gz, bx, by, bz, lds, stream,
     _, offset, last = [arg for arg in kernel.info.args if not arg[0].startswith("hidden")][-1]
     assert words(size, 1) == (offset + last,)
     shape = Shape((gx, gy, gz), (bx - bool(os.environ.get("FAKE_HIP_FAULT")), by, bz), lds)
-    try:
-        device.launcher(kernel, shape, read(pointer, offset + last), [], stream)()
-    except KernelFault:
-        failed.add(device)
+    arguments = read(pointer, offset + last)
+    numbers = [arguments[start:][:length] for kind, start, length in kernel.info.args if kind == "value"]
+    key = function, shape, *numbers
+    if stream in streams and kernel.info.symbol.startswith("ceiling_"):  # far too large to emulate
+        durations[key] = 4000
+    if stream not in streams or key not in durations:  # on a stream that is timed, once is enough
+        before = device.counts["lane_instructions"]
+        try:
+            device.launcher(kernel, shape, arguments, [], stream)()
+        except KernelFault:
+            failed.add(device)
+        durations[key] = TICK * (device.counts["lane_instructions"] - before) / kernel.info.wave_size
+    if stream in captured:
+        captured[stream].append((kernel.info.symbol, arguments, durations[key]))
+    elif stream in streams:
+        streams[stream] += durations[key]
+
+
+def hipMemcpyDtoD(device, to, source, size):
+    device.download(source, data := np.empty(size, np.uint8))
+    device.upload(to, data)
+
+
+def hipStreamCreateWithFlags(device, stream, flags):
+    new_handle(stream)
+    streams[len(handles) - 1] = 0
+
+
+def hipStreamBeginCapture(device, stream, mode):
+    assert stream in streams
+    captured[stream] = []
+
+
+def hipStreamEndCapture(device, stream, graph):
+    new_handle(graph, *(launches := captured.pop(stream)))
+    if path := os.environ.get("FAKE_HIP_LOG"):
+        with open(path, "a") as file:
+            print(os.getpid(), launches[0][0], len({arguments for _, arguments, _ in launches}), file=file)
+
+
+def hipGraphInstantiateWithFlags(device, ready, graph, flags):
+    new_handle(ready, sum(duration for _, _, duration in handles[graph]))
+
+
+def hipGraphLaunch(device, ready, stream):
+    streams[stream] += handles[ready][0]
+
+
+def hipEventCreateWithFlags(device, event, flags):
+    new_handle(event)
+
+
+def hipEventRecord(device, event, stream):
+    handles[event] = streams[stream]
+
+
+def hipEventElapsedTime(device, milliseconds, start, end):
+    put(milliseconds, "f", (handles[end] - handles[start]) / 1000 * (1 + random.uniform(-NOISE, NOISE)))

@@ -121,6 +121,21 @@ class Project:
         """The variants whose checks a run executes."""
         return set(re.findall(r"(?m)^\.  check:(.*)", self.doit(*words, **keys)))
 
+    def rows(self, kind, kernel="k", arch="gfx1201"):
+        return json.loads((self.root / f"baselines/{arch}/{kernel}.{kind}.json").read_text())["rows"]
+
+    def git(self, *words):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+        return subprocess.run(
+            ["git", *identity, *words], cwd=self.root, check=True, capture_output=True, text=True
+        ).stdout
+
+    def commit(self):
+        self.write(".gitignore", "build/\n__pycache__/\n")
+        for words in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "A change", "--allow-empty"]):
+            self.git(*words)
+        return self.git("rev-parse", "HEAD").strip()
+
     def snapshot(self):
         paths = (path for path in self.root.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
         return {path: (path.stat().st_ino, path.stat().st_mtime_ns) for path in paths}

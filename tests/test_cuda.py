@@ -140,3 +140,23 @@ def test_the_recording_of_random_programs_is_what_this_gpu_gives():
         RECORDED.write_text(json.dumps({"device": built.device.description, "digests": digests}, indent=1) + "\n")
     assert digests == json.loads(RECORDED.read_text())["digests"]
     assert len(set(digests.values())) == len(seeds)
+
+
+def test_on_a_real_gpu_a_slowdown_is_caught_tuned_away_and_profiled(project):
+    args = "{x: 'f32[n]', y: 'out f32[n]', n: i32}"
+    keys = "reference: 'r.py:twice', cases: {n: 999}, bench: {n: 4000000}, cost: {bytes: 8 * n, flops: n}"
+    project.matrix("sm_90")
+    project.manifest(f"k: {{args: {args}, {keys}, grid: 'cdiv(n, BLOCK)', block: BLOCK, params: {{BLOCK: [256]}}}}")
+    body = "int i = blockIdx.x * BLOCK + threadIdx.x; if (i < n) y[i] = 2 * x[i];"
+    project.source("k.hip", kernel(args="const float* x, float* y, int n", body=body))
+    project.write("kernels/r.py", "def twice(x): return {'y': 2 * x}")
+    assert "% of the roofline (copy: " in project.doit("baseline", "admit:sm_90:k")
+    before = project.commit()
+    project.edit("kernels/manifest.yaml", "[256]", "[32, 64, 256]")
+    assert "slower, +" in project.doit("speed", ok=False)
+    assert "Worse: sm_90:k" in project.cli("compare", before, ok=False)
+    assert "base.BLOCK-256 wins" in project.doit("tune", "gate")
+    route = project.dispatch().select("k", device=nvidia(), n=4000000, admitted=True)
+    assert (route.params, route.tuned) == ({"BLOCK": 256}, "device")
+    output = project.doit("profile:sm_90:k")
+    assert "achieved bandwidth" in output or "ncu failed" in output  # some containers deny the counters

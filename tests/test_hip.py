@@ -5,27 +5,14 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from direct import shared_library
 from support import kernel
 
-TESTS = Path(__file__).parent
 START = "import dispatch, fake_hip, numpy as np, pytest\nx = np.arange(8, dtype='f4')\n"
 
 
-@pytest.fixture(scope="module")
-def rocm(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("rocm")
-    (folder / "lib").mkdir()
-    source = (TESTS / "fake_hip.c").read_text()
-    shared_library(source, folder / "lib/libamdhip64.so", "-x", "c", "-Wno-int-conversion")
-    return folder
-
-
 @pytest.fixture
-def card(project, awkward, rocm, monkeypatch):
+def card(project, awkward, fake_card):
     shutil.copytree(awkward.root, project.root, dirs_exist_ok=True)
-    for name, value in {"ROCM_PATH": rocm, "PYTHONPATH": TESTS, "FAKE_HIP": "gfx1201"}.items():
-        monkeypatch.setenv(name, str(value))
     return project
 
 

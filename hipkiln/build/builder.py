@@ -8,7 +8,7 @@ import json
 import os
 import shutil
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from hipkiln import files
@@ -20,6 +20,8 @@ from hipkiln.build.receipts import Receipt
 from hipkiln.build.sources import Source
 from hipkiln.codeobject import KernelInfo, symbols
 from hipkiln.errors import KilnError, describe
+from hipkiln.evidence import levels
+from hipkiln.evidence.rows import Tuning
 from hipkiln.layout import BUILD_FOLDER
 from hipkiln.plan.model import Candidate, Cell, Launch
 from hipkiln.project import Project
@@ -37,8 +39,12 @@ class Unit(NamedTuple):
     candidate: Candidate
 
     @property
+    def names(self) -> tuple[str, str, str]:
+        return self.cell.arch.name, self.cell.kernel.name, self.candidate.name
+
+    @property
     def name(self) -> str:
-        return f"{self.cell.arch.name}:{self.cell.kernel.name}:{self.candidate.name}"
+        return ":".join(self.names)
 
 
 class Builder:
@@ -136,7 +142,7 @@ class Builder:
         seen[f"{BUILD_FOLDER}/{arch.name}/"] = files.digest(sorted(made))
         inputs = {json.dumps(found := self._inputs[arch.name, row["file"]]): found for row in rows}
         receipt = Receipt(
-            seen=seen | self.project.sources.seen,
+            seen=seen | self.project.sources.seen | self.project.baselines.seen_of(Tuning, arch.name),
             is_nvidia=arch.chip.is_nvidia,
             toolchain=self.compiler(arch).toolchain.identity,
             inputs=list(inputs.values()),
@@ -167,6 +173,21 @@ class Builder:
         source = self.project.sources.source(unit.cell, unit.candidate.variant.name, launch)
         flags = compiler.toolchain.adapt((*source.flags, *launch.flags))
         return compiler, source, Job(self.project.root, unit.cell.arch.name, source.path, flags)
+
+    def routed(self, cell: Cell) -> list[Candidate]:
+        return levels.routed(self.project.baselines, cell)
+
+    def objects(self, unit: Unit) -> tuple[str, ...]:
+        """Their hashes, if it is current."""
+        return tuple(row["sha256"] for row in self.artifacts(unit))
+
+    def read(self, unit: Unit, row: Mapping[str, Any]) -> bytes:
+        return (self.project.build / unit.cell.arch.name / str(row["file"])).read_bytes()
+
+    def toolchain(self, arch: Arch) -> str:
+        """As baselines/ names it: the same on every machine that has this compiler."""
+        found = self.compiler(arch).toolchain
+        return found.version if found.version.startswith(found.name) else f"{found.name} {found.version}"
 
     def _records(self, arch: str) -> str:
         return f"{self.project.state}/records/{arch}"
@@ -221,9 +242,12 @@ class Builder:
         cell, candidate = unit
         self._inputs[job.arch, launch.file] = record["inputs"]
         kernels = [KernelInfo(*row) for row in record["kernels"]]
+        is_routed = candidate in self.routed(cell)
         try:
             info = symbols.find(launch.step.symbol, kernels, self.compiler(cell.arch).toolchain.demangler)
             verify.check(cell, candidate, launch, info)
+            if is_routed:
+                verify.check_routed(cell, launch, info)
         except KilnError as error:
             raise KilnError(f"{candidate.variant.place}: {source.template or source.path}: {error}") from None
         optional = {

@@ -1,5 +1,6 @@
-"""Generate the dispatch package: a pure function of the plan."""
+"""Generate the dispatch package: a pure function of the plan and baselines/."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -12,10 +13,15 @@ from hipkiln.project import Project
 from hipkiln.runtime.library import FORMAT
 from hipkiln.spec.model import Arg, Kernel
 
+_lock = threading.Lock()
+
 
 def generate(project: Project) -> dict[str, str]:
     """Each file's text, by name."""
-    made = {f"{targets.module_name(arch)}.py": Table(arch, cells).text() for arch, cells in project.plan.items()}
+    made = {
+        f"{targets.module_name(arch)}.py": Table(arch, cells, project.baselines).text()
+        for arch, cells in project.plan.items()
+    }
     kernels = [kernel for _, kernel in sorted(project.spec.kernels.items())]
     return {**made, "_arguments.py": Arguments().text(kernels), "__init__.py": _front(project)}
 
@@ -30,6 +36,11 @@ def differences(project: Project, texts: Mapping[str, str]) -> dict[Path, bytes 
 
 def write(project: Project) -> bool:
     """Return whether anything changed."""
+    with _lock:
+        return _write(project)
+
+
+def _write(project: Project) -> bool:
     changes = differences(project, texts := generate(project))
     for path in changes:
         if files.read(path) and not _is_generated(path):
@@ -47,7 +58,8 @@ def write(project: Project) -> bool:
     for path in (project.root / DISPATCH_FOLDER).glob(files.TEMP_PREFIX + "*"):
         files.remove(path)
     seen: files.Seen = {f"{DISPATCH_FOLDER}/{name}": files.sha256(text.encode()) for name, text in texts.items()}
-    project.receipts.write("dispatch", {"seen": seen | {f"{DISPATCH_FOLDER}/": files.digest(sorted(texts))}})
+    seen[f"{DISPATCH_FOLDER}/"] = files.digest(sorted(texts))
+    project.receipts.write("dispatch", {"seen": seen | project.baselines.seen})
     return bool(changes)
 
 
@@ -85,6 +97,7 @@ def _front(project: Project) -> str:
         "select = _library.select",
         "routes = _library.routes",
         "bind = _library.bind",
+        "require_admitted = _library.require_admitted",
         "_launchers = _library.launchers",
         *(line for name in sorted(kernels) for line in _function(kernels[name])),
     ]

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator, Mapping
 
 from hipkiln.build.emit import WIDTH, Module, literal, mapping_of, tuple_of
+from hipkiln.evidence import levels
+from hipkiln.evidence.store import Baselines
 from hipkiln.plan.model import Candidate, Cell, Launch
 from hipkiln.spec.expr import Expr
 from hipkiln.spec.model import Arg, Kernel
@@ -44,8 +46,9 @@ class Arguments(Module):
 class Table(Module):
     """The module of one arch."""
 
-    def __init__(self, arch: str, cells: Mapping[str, Cell]) -> None:
+    def __init__(self, arch: str, cells: Mapping[str, Cell], baselines: Baselines | None = None) -> None:
         self._arch = arch
+        self._baselines = baselines
         self._cells = dict(sorted(cells.items()))
         super().__init__("Formula", "Route", "Scalars")
 
@@ -69,7 +72,37 @@ class Table(Module):
         for head, rows in tables.items():
             items = [f"    {literal(name)}: {value}," for name, value in rows.items()]
             body += [f"{head} = {{", *items, "}"] if items else [f"{head} = {{}}"]
+        if self._baselines:
+            body += [*self._tuned(self._baselines), *self._evidence(self._baselines)]
         return self._text(f"The routes on {self._arch}.", body[2:])
+
+    def _tuned(self, baselines: Baselines) -> Iterator[str]:
+        found = {name: records for name, cell in self._cells.items() if (records := levels.winners(baselines, cell))}
+        if not found:
+            return
+        self._classes.add("Winners")
+        yield from ("", "# The tuner's winners come first. A range includes its start, and not its end.")
+        yield "TUNED: dict[str, Winners] = {"
+        for name, records in found.items():
+            yield f"    {literal(name)}: {{"
+            for device, rows in records.items():
+                yield f"        {tuple_of(map(literal, device))}: ["
+                for variant, ranges in rows:
+                    limits = mapping_of((scalar, tuple_of(map(literal, pair))) for scalar, pair in ranges.items())
+                    yield f"            ({literal(variant)}, {limits}),"
+                yield "        ],"
+            yield "    },"
+        yield "}"
+
+    def _evidence(self, baselines: Baselines) -> Iterator[str]:
+        lines = []
+        for name, cell in self._cells.items():
+            for variant, found in sorted(levels.levels(baselines, cell).items()):
+                items = (f"{tuple_of(map(literal, objects))}: {literal(level)}" for objects, level in found.items())
+                lines.append(f"    ({literal(name)}, {literal(variant)}): {{{', '.join(items)}}},")
+        if lines:
+            yield from ("", "# What baselines/ holds, by the hashes of the objects that it is for.")
+            yield from ("EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {", *lines, "}")
 
     def _route(self, cell: Cell, candidate: Candidate) -> Iterator[str]:
         variant = candidate.variant

@@ -17,8 +17,9 @@ def check(cell: Cell, candidate: Candidate, launch: Launch, info: KernelInfo) ->
             f"write 'wave: {info.wave_size}' in place of a flag"
         )
     _check_args(cell, candidate, launch, info)
-    if candidate not in cell.routes:
-        return
+
+
+def check_routed(cell: Cell, launch: Launch, info: KernelInfo) -> None:
     if info.is_empty:
         raise KilnError(
             f"{info.symbol} is routed, but compiles to an empty body: give it a 'requires' for the chips that it serves"
@@ -36,9 +37,7 @@ def check(cell: Cell, candidate: Candidate, launch: Launch, info: KernelInfo) ->
 
 
 def resources(cell: Cell, launch: Launch, info: KernelInfo) -> dict[str, Any]:
-    found = info._asdict()
-    del found["symbol"], found["is_empty"]
-    found["args"] = [arg for arg in info.args if not arg[0].startswith("hidden")]
+    found = info.resources()
     found["occupancy"] = min(occupancy.limits(cell.arch.chip, info, _threads(launch), _dynamic_lds(launch)).values())
     return found
 

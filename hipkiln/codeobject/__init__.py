@@ -1,6 +1,6 @@
 """Read built objects: symbols, arguments, registers, LDS and spills."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class KernelInfo(NamedTuple):
@@ -18,6 +18,12 @@ class KernelInfo(NamedTuple):
     sgpr_spills: int
     code_bytes: int
     is_empty: bool
+
+    def resources(self) -> dict[str, Any]:
+        """As the hash manifest lists them."""
+        found = self._asdict() | {"args": [arg for arg in self.args if not arg[0].startswith("hidden")]}
+        del found["symbol"], found["is_empty"]
+        return found
 
 
 def read_kernels(data: bytes) -> list[KernelInfo]:

@@ -23,3 +23,8 @@ def limits(chip: Chip, info: KernelInfo, block: int | None, dynamic_lds: int) ->
         groups = chip.lds_pool // (lds + RESERVED_LDS * chip.is_nvidia) if lds <= chip.lds_bytes else 0
         found["lds"] = cdiv(groups * cdiv(block or info.max_block, info.wave_size), chip.simds)
     return found
+
+
+def waves_of(chip: Chip, block: int, wave_size: int) -> int:
+    """What one block puts on a SIMD. If fewer fit, it cannot be launched."""
+    return cdiv(cdiv(block, wave_size), chip.simds)

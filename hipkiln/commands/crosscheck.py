@@ -7,6 +7,7 @@ from pathlib import Path
 from hipkiln import files, project
 from hipkiln.build.builder import Builder
 from hipkiln.errors import Blocked, KilnError, suggest
+from hipkiln.gates import hardware
 from hipkiln.gates.checker import Checker
 from hipkiln.gates.results import BLOCKED, FAILED, PASSED
 from hipkiln.spec.load import find_root
@@ -23,7 +24,7 @@ def run(options: argparse.Namespace) -> int:
         for name in options.kernels:
             if name not in loaded.spec.kernels:
                 raise KilnError(f"no kernel is named {name!r}{suggest(name, loaded.spec.kernels)}")
-        checker = Checker(builder)
+        checker = Checker(builder, hardware.find())
         archs = [arch for arch in loaded.spec.matrix.archs.values() if checker.gpu(arch) and not arch.chip.is_nvidia]
         if not archs:
             found = (
@@ -37,7 +38,7 @@ def run(options: argparse.Namespace) -> int:
                     if builder.staleness(unit):
                         builder.build(unit)
                     try:
-                        status, detail = checker.outcome(unit, checker.job(unit, against_emulator=True))[:2]
+                        status, detail = checker.outcomes([unit], [checker.job(unit, against_emulator=True)])[0][:2]
                     except KilnError as error:
                         status, detail = BLOCKED if isinstance(error, Blocked) else FAILED, str(error)
                     counts[status] += 1

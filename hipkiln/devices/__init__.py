@@ -22,6 +22,11 @@ _open: dict[str, Device] = {}
 _lock = threading.Lock()
 
 
+def line_bytes(chip: str) -> int:
+    """Of the cache lines that the emulator counts."""
+    return 64 if chip.startswith("gfx90") else 128
+
+
 def chosen() -> str | None:
     """The device that HIPKILN_DEVICE names."""
     name = os.environ.get("HIPKILN_DEVICE")

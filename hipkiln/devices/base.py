@@ -27,7 +27,9 @@ def block_of(head_words: int, arguments: bytes) -> tuple["array[int]", int]:
 class Device(ABC):
     name: str  # such as hip:0
     target: str  # its target id
-    description: str  # the product and the driver
+    product: str
+    driver = ""
+    slot = ""  # on the PCI bus: the same in every process, whichever devices are visible to it
     cu_count: int
     lds_bytes: int
     max_grid: tuple[int, int, int] = (2**32 - 1,) * 3
@@ -36,6 +38,10 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()  # the emulator's, added up over its launches; hardware has none
+
+    @property
+    def description(self) -> str:
+        return f"{self.product}, {self.driver}" if self.driver else self.product
 
     @abstractmethod
     def load(self, data: bytes, symbol: str) -> Any:
@@ -74,3 +80,22 @@ class Device(ABC):
     @abstractmethod
     def synchronize(self, stream: int) -> None:
         """Raises KernelFault if a kernel crashed."""
+
+
+class Hardware(Device):
+    """A GPU, which can also tell time."""
+
+    @abstractmethod
+    def copy(self, to: int, source: int, size: int) -> None:
+        """Within the device, on stream 0."""
+
+    @abstractmethod
+    def new_stream(self) -> int: ...
+
+    @abstractmethod
+    def capture(self, work: Callable[[], None], stream: int) -> Callable[[], None]:
+        """What `work` puts on the stream, as a graph. The result launches it."""
+
+    @abstractmethod
+    def elapsed(self, work: Callable[[], None], stream: int) -> float:
+        """The microseconds between an event before it and one after. Raises KernelFault if a kernel crashed."""

@@ -1,11 +1,12 @@
 """NVIDIA GPUs, through cuda-bindings. They use the primary context, as PyTorch and CuPy do."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any
 
 from cuda.bindings import driver as _bindings
 
-from hipkiln.devices.base import Bytes, Device, Shape, block_of
+from hipkiln.devices.base import Bytes, Hardware, Shape, block_of
 from hipkiln.errors import DeviceError, KernelFault
 
 cuda: Any = _bindings
@@ -37,7 +38,7 @@ def open_device(which: str) -> "Cuda":
     return Cuda(int(which))
 
 
-class Cuda(Device):
+class Cuda(Hardware):
     max_grid = (2**31 - 1, 65535, 65535)
 
     def __init__(self, index: int) -> None:
@@ -52,8 +53,9 @@ class Cuda(Device):
         self._modules: dict[bytes, Any] = {}
         self.name = f"cuda:{index}"
         self.target = f"sm_{attribute('COMPUTE_CAPABILITY_MAJOR')}{attribute('COMPUTE_CAPABILITY_MINOR')}"
-        product = _call(cuda.cuDeviceGetName, 128, device).partition(b"\0")[0].decode()
-        self.description = f"{product}, CUDA {_call(cuda.cuDriverGetVersion)}"
+        self.product = _call(cuda.cuDeviceGetName, 128, device).partition(b"\0")[0].decode()
+        self.driver = f"CUDA {_call(cuda.cuDriverGetVersion)}"
+        self.slot = "-".join(str(attribute(f"PCI_{part}_ID")) for part in ("DOMAIN", "BUS", "DEVICE"))
         self.cu_count = attribute("MULTIPROCESSOR_COUNT")
         self.lds_bytes = attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
 
@@ -119,3 +121,30 @@ class Cuda(Device):
             self._do(cuda.cuStreamSynchronize, stream)
         except DeviceError as error:
             raise KernelFault(f"a kernel failed on {self.name}: {error}") from None
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        self._do(cuda.cuMemcpyDtoD, to, source, size)
+
+    def new_stream(self) -> int:
+        return int(self._do(cuda.cuStreamCreate, 0))
+
+    def capture(self, work: Callable[[], None], stream: int) -> Callable[[], None]:
+        _call(cuda.cuCtxSetCurrent, self._context)
+        _call(cuda.cuStreamBeginCapture, stream, cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+        try:
+            work()
+        finally:
+            graph = _call(cuda.cuStreamEndCapture, stream)
+        return partial(_call, cuda.cuGraphLaunch, _call(cuda.cuGraphInstantiate, graph, 0), stream)
+
+    def elapsed(self, work: Callable[[], None], stream: int) -> float:
+        start, end = self._events
+        self._do(cuda.cuEventRecord, start, stream)
+        work()
+        self._do(cuda.cuEventRecord, end, stream)
+        self.synchronize(stream)
+        return 1000 * float(self._do(cuda.cuEventElapsedTime, start, end))
+
+    @cached_property
+    def _events(self) -> list[Any]:
+        return [self._do(cuda.cuEventCreate, 0) for _ in range(2)]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from hipkiln import targets
-from hipkiln.devices import EMULATED_CUS
+from hipkiln.devices import EMULATED_CUS, line_bytes
 from hipkiln.devices.base import Bytes, Device, Shape
 from hipkiln.emulator import machine
 from hipkiln.emulator.memory import Memory
@@ -31,10 +31,10 @@ class Emulated(Device):
             raise DeviceError(f"the emulator runs AMD code only, not {target}")
         self.name = f"emulated:{target}"
         self.target = target
-        self.description = "the emulator"
+        self.product = "the emulator"
         self.cu_count = EMULATED_CUS
         self.lds_bytes = 163840 if self._chip == "gfx950" else 65536
-        self._memory = Memory(line_bytes=64 if self._chip.startswith("gfx90") else 128)
+        self._memory = Memory(line_bytes=line_bytes(self._chip))
         self._programs: dict[bytes, Program] = {}
         self._lock = threading.Lock()
 

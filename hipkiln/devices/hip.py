@@ -4,11 +4,12 @@ import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property, partial
 from typing import Any
 
 from hip import hip as _bindings
 
-from hipkiln.devices.base import Bytes, Device, Shape, block_of
+from hipkiln.devices.base import Bytes, Hardware, Shape, block_of
 from hipkiln.errors import DeviceError, KernelFault
 
 hip: Any = _bindings
@@ -42,7 +43,7 @@ def open_device(which: str) -> "Hip":
     return Hip(int(which))
 
 
-class Hip(Device):
+class Hip(Hardware):
     def __init__(self, index: int) -> None:
         super().__init__()
         self._index = index
@@ -55,7 +56,9 @@ class Hip(Device):
             _call(hip.hipGetDeviceProperties, properties, index)
         self.name = f"hip:{index}"
         self.target = _text(properties.gcnArchName)
-        self.description = f"{_text(properties.name)}, HIP {_call(hip.hipDriverGetVersion)}"
+        self.product = _text(properties.name) or self.target
+        self.driver = f"HIP {_call(hip.hipDriverGetVersion)}"
+        self.slot = f"{properties.pciDomainID}-{properties.pciBusID}-{properties.pciDeviceID}"
         self.cu_count = properties.multiProcessorCount
         self.lds_bytes = properties.sharedMemPerBlock
         if overrides := [f"{k}={v}" for k, v in os.environ.items() if k.startswith("HSA_OVERRIDE_GFX_VERSION") and v]:
@@ -124,6 +127,32 @@ class Hip(Device):
             self._do(hip.hipStreamSynchronize, stream)
         except DeviceError as error:
             raise KernelFault(f"a kernel failed on {self.name}: {error}") from None
+
+    def copy(self, to: int, source: int, size: int) -> None:
+        self._do(hip.hipMemcpyDtoD, to, source, size)
+
+    def new_stream(self) -> int:
+        return int(self._do(hip.hipStreamCreateWithFlags, 0))
+
+    def capture(self, work: Callable[[], None], stream: int) -> Callable[[], None]:
+        self._do(hip.hipStreamBeginCapture, stream, hip.hipStreamCaptureMode.hipStreamCaptureModeRelaxed)
+        try:
+            work()
+        finally:
+            graph = self._do(hip.hipStreamEndCapture, stream)
+        return partial(self._do, hip.hipGraphLaunch, self._do(hip.hipGraphInstantiateWithFlags, graph, 0), stream)
+
+    def elapsed(self, work: Callable[[], None], stream: int) -> float:
+        start, end = self._events
+        self._do(hip.hipEventRecord, start, stream)
+        work()
+        self._do(hip.hipEventRecord, end, stream)
+        self.synchronize(stream)
+        return 1000 * float(self._do(hip.hipEventElapsedTime, start, end))
+
+    @cached_property
+    def _events(self) -> list[Any]:
+        return [self._do(hip.hipEventCreateWithFlags, 0) for _ in range(2)]
 
 
 def _text(value: str | bytes) -> str:

@@ -32,17 +32,20 @@ class Case(NamedTuple):
 
 
 class Cases:
-    def __init__(self, cell: Cell, candidate: Candidate, cu_count: int) -> None:
+    """With `to_time`, they are the `bench` shapes: packed, and the same whatever the candidate's `when`."""
+
+    def __init__(self, cell: Cell, candidate: Candidate, cu_count: int, to_time: bool = False) -> None:
         self._cell = cell
         self._args = {arg.name: arg for arg in cell.kernel.args or ()}
-        self._when = candidate.when
-        self._condition = expr.conjoin([cell.assume, candidate.when])
+        self._when = None if to_time else candidate.when
+        self._condition = expr.conjoin([cell.assume, self._when])
+        self._key, self._paddings = ("bench", _PADDINGS[::-1]) if to_time else ("cases", _PADDINGS)
         self._known = {**cell.arch.facts, **candidate.values, "cu_count": cu_count}
 
     def all(self) -> list[Case]:
         """Raises KilnError if no declared case is allowed."""
         kernel = self._cell.kernel
-        declared = [found for row in kernel.cases or [{}] if (found := self._declared(row))]
+        declared = [found for row in kernel.cases or [{}] if (found := self.declared(row))]
         if not declared:
             raise KilnError(f"{kernel.place}: no case meets its condition ({self._condition}): add one to 'cases'")
         small = [case for case in declared if self._elements(case) <= MAX_EDGE_ELEMENTS // 16]
@@ -50,7 +53,7 @@ class Cases:
         edges = [case for case in self._edges(base) if self._elements(case) <= MAX_EDGE_ELEMENTS]
         return list({str(case): case for case in [*declared, *edges[:MAX_EDGES]]}.values())
 
-    def _declared(self, row: Mapping[str, Any]) -> Case | None:
+    def declared(self, row: Mapping[str, Any]) -> Case | None:
         pointers = {name for name in row if name in self._args and self._args[name].is_pointer}
         case = Case(
             {k: v for k, v in row.items() if k not in pointers}, {}, tuple(sorted(n for n in pointers if not row[n]))
@@ -62,9 +65,9 @@ class Cases:
             arg = self._args.get(name)
             is_free = arg and (arg.is_pointer or arg.default is not None or DTYPES[arg.dtype].kind == "float")
             if name not in row and name not in strides and not is_free:
-                raise KilnError(f"{self._cell.kernel.place}: each of its 'cases' must give {name}")
+                raise KilnError(f"{self._cell.kernel.place}: each row of '{self._key}' must give {name}")
         assume = self._cell.assume
-        if assume and not any(assume.evaluate(self._env(whole)) for whole in self._completions(case)):
+        if assume and not any(assume.evaluate(self.env(whole)) for whole in self._completions(case)):
             raise KilnError(f"{self._cell.kernel.place}: the case {case} breaks 'assume: {assume}'")
         return self._completed(case)
 
@@ -78,7 +81,7 @@ class Cases:
             for n, a in self._args.items()
             if not a.is_pointer and DTYPES[a.dtype].kind == "float" and n not in scalars
         ]
-        for padding, values in itertools.product(_PADDINGS, itertools.product(_FLOATS, repeat=len(floats))):
+        for padding, values in itertools.product(self._paddings, itertools.product(_FLOATS, repeat=len(floats))):
             whole = scalars | dict(zip(floats, values, strict=True))
             for arg in self._args.values():
                 if arg.shape and arg.stride and (name := arg.stride.text) in arg.stride.names and name not in scalars:
@@ -89,18 +92,18 @@ class Cases:
     def _completed(self, case: Case) -> Case | None:
         return next((whole for whole in self._completions(case) if self._allows(whole)), None)
 
-    def _env(self, case: Case) -> dict[str, Any]:
+    def env(self, case: Case) -> dict[str, Any]:
         addresses = {name: (1 << 40) + case.offsets.get(name, 0) for name, arg in self._args.items() if arg.is_pointer}
         return {**self._known, **addresses, **dict.fromkeys(case.nulls, 0), **case.scalars}
 
     def _allows(self, case: Case) -> bool:
-        env = self._env(case)
+        env = self.env(case)
         rows = [(arg.shape[-1], arg.stride) for arg in self._args.values() if arg.shape and arg.stride]
         fits = all(width.evaluate(env) <= stride.evaluate(env) for width, stride in rows)
         return fits and (not self._condition or bool(self._condition.evaluate(env)))
 
     def _elements(self, case: Case) -> int:
-        env = self._env(case)
+        env = self.env(case)
         return sum(math.prod(size.evaluate(env) for size in arg.shape) for arg in self._args.values() if arg.shape)
 
     def _edges(self, base: Case) -> Iterator[Case]:

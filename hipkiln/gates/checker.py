@@ -3,8 +3,7 @@
 import ast
 import dataclasses
 import os
-import threading
-from collections import defaultdict
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +14,7 @@ from hipkiln.build.builder import Builder, Unit
 from hipkiln.build.emit import scalar_types
 from hipkiln.build.tables import Arguments, Table
 from hipkiln.devices import EMULATED_CUS
-from hipkiln.errors import Blocked, KilnError
+from hipkiln.errors import Blocked, KilnError, describe
 from hipkiln.gates import hardware, isolation, lines
 from hipkiln.gates.cases import Cases
 from hipkiln.gates.hardware import Gpu
@@ -27,6 +26,7 @@ from hipkiln.spec.model import Arch, Kernel
 from hipkiln.toolchains import embedded
 
 _CHECKING_CODE = ("emulator", "gates", "runtime", "devices", "codeobject")
+_ALONE = 16  # checks that each get a process of their own, after a shared one has died
 
 
 def undeclared(kernel: Kernel) -> str | None:
@@ -36,27 +36,24 @@ def undeclared(kernel: Kernel) -> str | None:
 
 
 class Checker:
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: Builder, gpus: Sequence[Gpu]) -> None:
         self._builder = builder
         self._root = builder.project.root
-        self._gpu_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
         self._marks: dict[str, str | None] = {}
-        text = os.environ.get("HIPKILN_CHECK_TIMEOUT") or "300"
-        if not text.isdecimal() or not 0 < int(text) < 10**6:
-            raise KilnError(f"HIPKILN_CHECK_TIMEOUT is {text!r}: give a whole number of seconds")
-        self._seconds = int(text)
-        found = isolation.call(hardware.find, seconds=120)
-        if isinstance(found, str):
-            raise KilnError(found)
-        self.gpus = found
+        self._jobs: dict[str, Job] = {}
+        self.gpus = gpus
+        self.read: dict[str, Sequence[str]] = {}  # the project's files that each unit's check opened
 
     def gpu(self, arch: Arch) -> Gpu | None:
-        return next((gpu for gpu in self.gpus if gpu.runs(arch) and not gpu.imitation), None)
+        return hardware.serving(self.gpus, arch)
+
+    def result(self, unit: Unit) -> Result:
+        return self.kept(unit) or self.run([unit])[0]
 
     def kept(self, unit: Unit) -> Result | None:
         """The result, if there is one without running anything."""
         try:
-            job = self.job(unit)
+            job = self._job(unit)
         except KilnError as error:
             return self._result(
                 unit, Outcome(BLOCKED if isinstance(error, Blocked) else FAILED, str(error), is_verdict=False)
@@ -64,33 +61,53 @@ class Checker:
         for entry in self._builder.cache.entries(key := self._key(unit, job)):
             if all(self._mark(path) == mark for path, mark in entry["read"].items()):
                 self._builder.cache.add(key, entry)
-                return self._result(unit, Outcome(entry["status"], entry["detail"], counts=entry["counts"]))
+                return self._result(
+                    unit, Outcome(entry["status"], entry["detail"], None, [*entry["read"]], entry["counts"])
+                )
         return None
 
-    def run(self, unit: Unit) -> Result:
-        job = self.job(unit)
+    def run(self, units: Sequence[Unit]) -> list[Result]:
+        """Candidates of one kernel on one arch. They share a process until one fails, since starting a GPU is slow."""
         before = {path: self._mark(path) for path in self._own_python}
-        outcome = self.outcome(unit, job)
+        results: list[Result] = []
+        while left := units[len(results) :]:
+            try:
+                outcomes = self.outcomes(left, [self._job(unit) for unit in left])
+            except (KilnError, OSError) as error:  # raised, it would keep the verdict from being written
+                outcomes = [Outcome(BLOCKED, describe(error))]
+            results += [self._kept(unit, outcome, before) for unit, outcome in zip(left, outcomes, strict=False)]
+        return results
+
+    def _kept(self, unit: Unit, outcome: Outcome, before: dict[str, str | None]) -> Result:
         result = self._result(unit, outcome)
         if result.status == PASSED:  # a failure is made again each time, so that its source lines are today's
             read = {path: before[path] if path in before else self._mark(path) for path in outcome.read}
             entry = {"status": outcome.status, "detail": outcome.detail, "read": read, "counts": outcome.counts}
             if all(_mark(self._root / path) == mark for path, mark in read.items()):
-                self._builder.cache.add(self._key(unit, job), entry)
+                self._builder.cache.add(self._key(unit, self._job(unit)), entry)
         return result
 
-    def outcome(self, unit: Unit, job: Job) -> Outcome:
-        if "emulated" in job.device + job.reference_device:
+    def outcomes(self, units: Sequence[Unit], jobs: Sequence[Job]) -> list[Outcome]:
+        """Of the first job, and perhaps of those after it."""
+        if "emulated" in jobs[0].device + jobs[0].reference_device:
             embedded.install()  # for its disassembler, and before the clock starts
-        with nullcontext() if job.device.startswith("emulated") else self._gpu_locks[job.device]:
-            try:
-                outcome = isolation.call(_check, job, seconds=self._seconds)
-            except isolation.Died as error:
-                return Outcome(FAILED, str(error))
-        if outcome.address and not unit.candidate.variant.known_bad:
-            line = lines.source_line(self._builder, unit, *outcome.address)
-            return outcome._replace(detail=f"{outcome.detail}\nat {line or 'a line that cannot be found'}")
-        return outcome
+        try:
+            with gpu.held() if (gpu := self.gpu(units[0].cell.arch)) else nullcontext():
+                outcomes = isolation.call(_check, jobs, isolation.timeout() / 10)
+        except isolation.Died as error:
+            if len(jobs) == 1:
+                return [Outcome(FAILED, str(error))]
+            return [self.outcomes([unit], [job])[0] for unit, job in zip(units[:_ALONE], jobs, strict=False)]
+        unit, last = units[len(outcomes) - 1], outcomes[-1]
+        if last.address and not unit.candidate.variant.known_bad:
+            line = lines.source_line(self._builder, unit, *last.address)
+            outcomes[-1] = last._replace(detail=f"{last.detail}\nat {line or 'a line that cannot be found'}")
+        return outcomes
+
+    def _job(self, unit: Unit) -> Job:
+        if unit.name not in self._jobs:
+            self._jobs[unit.name] = self.job(unit)
+        return self._jobs[unit.name]
 
     def job(self, unit: Unit, against_emulator: bool = False) -> Job:
         """Raises Blocked if it cannot run here, and KilnError if its cases are at fault."""
@@ -106,8 +123,7 @@ class Checker:
         reference: Any = candidate.name if against_emulator else kernel.reference
         used = [candidate]
         if isinstance(reference, str) and reference != candidate.name:
-            base = next((c for c in cell.candidates if c.variant.name == reference and c.launches), None)
-            if base is None:
+            if (base := cell.reference) is None:
                 raise Blocked(f"its reference, the variant {reference}, is not built for {cell.arch.name}")
             reference, used = base.name, [candidate, base][: 1 + (base is not candidate)]
         rows = [row for other in used for row in self._rows(Unit(cell, other), other is candidate)]
@@ -151,15 +167,14 @@ class Checker:
             )
             detail += f"\nto reproduce: {prefix}doit check:{unit.name}"
         evidence = "hardware" if gpu or cell.arch.chip.is_nvidia else "emulated"
-        return Result(
-            cell.arch.name, cell.kernel.name, candidate.name, "correctness", evidence, status, detail, outcome.counts
-        )
+        self.read[unit.name] = outcome.read
+        return Result(*unit.names, "correctness", evidence, status, detail, outcome.counts)
 
     def _key(self, unit: Unit, job: Job) -> str:
         gpu = self.gpu(unit.cell.arch)
         tolerance = {name: dataclasses.astuple(value) for name, value in job.tolerance.items()}
         content = job._replace(root="", device="", reference_device="", tolerance=tolerance)  # type: ignore[arg-type]
-        return files.digest(["correctness", self._version, gpu and gpu[1:], content])
+        return files.digest(["correctness", self._version, gpu and gpu[2:], content])
 
     def _mark(self, path: str) -> str | None:
         if path not in self._marks:
@@ -178,10 +193,10 @@ class Checker:
         return files.digest([files.file_sha256(path) for path in paths])
 
 
-def _check(job: Job) -> Outcome:
+def _check(jobs: Sequence[Job], seconds: float) -> list[Outcome]:
     from hipkiln.gates import correctness  # NumPy is for the other process alone
 
-    return correctness.check(job)
+    return correctness.check(jobs, seconds)
 
 
 def _judged(candidate: Candidate, outcome: Outcome) -> tuple[str, str]:

@@ -2,8 +2,9 @@
 
 import os
 import sys
+import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -26,11 +27,21 @@ from hipkiln.spec.model import Tolerance
 _NUDGE = 2.0**-6  # large enough to move a bf16
 
 
-def check(job: Job) -> Outcome:
+def check(jobs: Sequence[Job], seconds: float) -> list[Outcome]:
+    """It stops after one that does not pass, which may have spoilt the device, or when the seconds are over."""
     opened: set[Any] = set()
     sys.addaudithook(lambda event, details: opened.add(details[0]) if event == "open" else None)
     # With no .pyc to find, an import opens the source, and that is what gets noted.
-    sys.dont_write_bytecode, sys.pycache_prefix = True, str(job.root / BUILD_FOLDER / "none")
+    sys.dont_write_bytecode, sys.pycache_prefix = True, str(jobs[0].root / BUILD_FOLDER / "none")
+    outcomes, end = [], time.monotonic() + seconds
+    for job in jobs:
+        outcomes.append(_outcome(job, opened))
+        if outcomes[-1].status != PASSED or time.monotonic() > end:
+            break
+    return outcomes
+
+
+def _outcome(job: Job, opened: set[Any]) -> Outcome:
     try:
         with np.errstate(all="ignore"):
             outcome = _Check(job).run()

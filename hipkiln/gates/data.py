@@ -61,14 +61,14 @@ def inputs(
             found[name] = float(value) if DTYPES[argument.dtype].kind == "float" else int(value)
         else:
             shape = layout(argument, known)[0]
-            array = np.asarray(made[name]) if name in made else _random(argument.dtype, shape, rng)
+            array = np.asarray(made[name]) if name in made else random(argument.dtype, shape, rng)
             if array.shape != shape:
                 raise KilnError(f"'inputs' gave {name} the shape {array.shape}, not {shape}")
             found[name] = array.astype(numpy_dtype(argument.dtype))
     return found
 
 
-def _random(dtype: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+def random(dtype: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     if DTYPES[dtype].kind != "float":
         limits = np.iinfo("u1" if dtype == "bool" else dtype[0] + str(DTYPES[dtype].size))
         return rng.integers(

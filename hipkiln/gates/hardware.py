@@ -1,30 +1,57 @@
 """Which GPUs the gate may take evidence from. They are looked for in another process, like all that touches one."""
 
+import os
+import tempfile
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
-from hipkiln import targets
+from hipkiln import files, targets
 from hipkiln.errors import KilnError
+from hipkiln.gates import isolation
 from hipkiln.spec.model import Arch
+
+_locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
 class Gpu(NamedTuple):
     name: str
+    slot: str
     target: str
-    description: str
+    product: str
+    driver: str
     cu_count: int
     imitation: str | None
 
     def runs(self, arch: Arch) -> bool:
         return targets.best_match(self.target, {arch.name: arch.covers}) is not None
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep every other run on this machine off it, whatever its project or its user."""
+        path = os.path.join(tempfile.gettempdir(), f"hipkiln-gpu-{self.slot}.lock")
+        with _locks[self.slot], files.lock(path, f"Waiting for another run to finish with {self.name}"):
+            yield
 
-def find() -> list[Gpu] | str:
-    """HIPKILN_DEVICE's, or else all. Text says why the one that was asked for cannot be had."""
+
+def find() -> list[Gpu]:
+    """HIPKILN_DEVICE's, or else all. Raises KilnError if the one that was asked for cannot be had."""
+    isolation.timeout()  # a bad setting is refused now, and not by each check
+    return isolation.call(_find, seconds=120)
+
+
+def serving(gpus: Iterable[Gpu], arch: Arch) -> Gpu | None:
+    return next((gpu for gpu in gpus if gpu.runs(arch) and not gpu.imitation), None)
+
+
+def _find() -> list[Gpu]:
     from hipkiln import devices
 
     try:
         name = devices.chosen()
         found = devices.present() if not name else [] if name.startswith("emulated") else [devices.get(name)]
-        return [Gpu(d.name, d.target, d.description, d.cu_count, d.imitation) for d in found]
+        return [Gpu(d.name, d.slot, d.target, d.product, d.driver, d.cu_count, d.imitation) for d in found]
     except KilnError as error:
-        return f"HIPKILN_DEVICE: {error}"
+        raise KilnError(f"HIPKILN_DEVICE: {error}") from None

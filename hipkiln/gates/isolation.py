@@ -1,6 +1,7 @@
 """Run a function in a process of its own, so that a crash or a hang takes nothing else down."""
 
 import multiprocessing
+import os
 import signal
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -10,14 +11,26 @@ from hipkiln.errors import KilnError
 T = TypeVar("T")
 # The server imports the checks once, and never touches a GPU. Each call is then a quick fork of it.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["hipkiln.gates.correctness", "hipkiln.devices.emulated"])
+_context.set_forkserver_preload(["hipkiln.gates.correctness", "hipkiln.devices.emulated", "hipkiln.gates.preload"])
 
 
 class Died(KilnError):
     pass
 
 
-def call(function: Callable[..., T], *arguments: object, seconds: int) -> T:
+def timeout() -> int:
+    return setting("HIPKILN_CHECK_TIMEOUT", 300, 1, "seconds")
+
+
+def setting(name: str, default: int, least: int, unit: str) -> int:
+    text = os.environ.get(name) or str(default)
+    if not text.isdecimal() or not least <= int(text) < 10**6:
+        raise KilnError(f"{name} is {text!r}: give a whole number of {unit}, from {least} up")
+    return int(text)
+
+
+def call(function: Callable[..., T], *arguments: object, seconds: int | None = None) -> T:
+    seconds = seconds or timeout()
     reader, writer = _context.Pipe(duplex=False)
     process = _context.Process(target=_child, args=(writer, seconds, function, arguments), daemon=True)
     with reader:
@@ -45,5 +58,7 @@ def _child(writer: Any, seconds: int, function: Callable[..., object], arguments
     signal.alarm(seconds + 5)  # in case the parent has been killed
     try:
         writer.send((function(*arguments), None))
+    except KilnError as error:
+        writer.send((None, str(error)))
     except Exception as error:
         writer.send((None, f"its process crashed, with {type(error).__name__}: {error}"))

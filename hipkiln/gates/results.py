@@ -7,7 +7,7 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 
 VERSION = 1
-PASSED, FAILED, BLOCKED = "passed", "failed", "blocked"
+PASSED, FAILED, BLOCKED, INCONCLUSIVE = "passed", "failed", "blocked", "inconclusive"
 CALLS_PYTHON = "it calls Python, which the gate does not run"  # blocked, but no evidence is owed for it
 
 
@@ -15,11 +15,12 @@ class Result(NamedTuple):
     arch: str
     kernel: str  # empty where a result is about a whole arch
     variant: str
-    check: str  # compile, dispatch or correctness
+    check: str  # compile, dispatch, resources, correctness or speed
     evidence: str  # static, emulated or hardware
     status: str
     detail: str
     counters: Mapping[str, int] = {}  # the emulator's, added up over the cases of a check that passed
+    recorded: bool = False  # the evidence is from baselines/, and not from this run
 
 
 def as_json(results: Sequence[Result], missing: Sequence[str]) -> bytes:

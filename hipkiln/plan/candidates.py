@@ -26,7 +26,7 @@ def expand(arch: Arch, kernel: Kernel, variant: Variant) -> Iterator[Candidate |
         if step.wave and step.wave not in arch.chip.wave_sizes:
             yield f"it needs waves of {step.wave}, which {arch.chip.name} does not run"
             return
-    first = True
+    first, barred = True, _barred(arch, variant)
     for row in itertools.product(*variant.params.values()):
         params = dict(zip(variant.params, row, strict=True))
         macros = [_macros(arch, step, params) for step in variant.steps]
@@ -58,7 +58,8 @@ def expand(arch: Arch, kernel: Kernel, variant: Variant) -> Iterator[Candidate |
             constants={buffer: f"{stem}@{buffer}.bin" for buffer in variant.constants},
             when=when,
             condition=expr.conjoin([when, prefer]) if prefer else when,
-            unrouted=_unrouted(arch, variant, prefer, first),
+            unrouted=barred or _untuned(variant, prefer, first),
+            may_be_routed=not barred,
         )
         first = False
 
@@ -89,11 +90,15 @@ def _check_shapes(arch: Arch, kernel: Kernel, variant: Variant, values: Mapping[
                     raise PlacedError(variant.place, f"the shape of {arg.name} uses {name}: define it here too")
 
 
-def _unrouted(arch: Arch, variant: Variant, prefer: Expr | None, first: bool) -> str | None:
+def _barred(arch: Arch, variant: Variant) -> str | None:
     if variant.known_bad:
         return f"it is known to be bad: {variant.known_bad}"
-    if variant.tuned_for is not None and {arch.name, *arch.tags}.isdisjoint(variant.tuned_for):
-        return f"it is tuned for {', '.join(variant.tuned_for) or 'no arch yet'}"
+    if not arch.is_among(variant.tuned_for):
+        return f"it is tuned for {', '.join(variant.tuned_for or ()) or 'no arch yet'}"
+    return None
+
+
+def _untuned(variant: Variant, prefer: Expr | None, first: bool) -> str | None:
     if prefer and not prefer.names:
         return f"it is preferred where {variant.prefer}"
     return None if first else "it is left to the tuner"

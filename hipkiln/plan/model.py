@@ -35,7 +35,8 @@ class Candidate:
     constants: Mapping[str, str]  # each constant buffer's file
     when: Expr | None
     condition: Expr | None  # `when` and `prefer`
-    unrouted: str | None  # why it is built and checked, but not routed
+    unrouted: str | None  # why it is built and checked, but not routed unless it wins a tuning
+    may_be_routed: bool  # whether it may win one
 
 
 @dataclass(slots=True, frozen=True)
@@ -49,6 +50,11 @@ class Cell:
     candidates: tuple[Candidate, ...]
     skipped: Mapping[str, str]  # the variants that are not legal here, each with the reason
     routes: tuple[Candidate, ...]  # the first whose condition holds is taken
+
+    @property
+    def reference(self) -> Candidate | None:
+        """The candidate that the others are compared with, if the kernel's `reference` names a variant."""
+        return next((c for c in self.candidates if c.variant.name == self.kernel.reference and c.launches), None)
 
 
 Plan = Mapping[str, Mapping[str, Cell]]  # by arch, then kernel

@@ -2,5 +2,6 @@
 
 from hipkiln.runtime.library import Library, NoRoute
 from hipkiln.runtime.routes import Argument, Buffer, Formula, Launch, Route, Scalars
+from hipkiln.runtime.tuned import Winners
 
-__all__ = ["Argument", "Buffer", "Formula", "Launch", "Library", "NoRoute", "Route", "Scalars"]
+__all__ = ["Argument", "Buffer", "Formula", "Launch", "Library", "NoRoute", "Route", "Scalars", "Winners"]

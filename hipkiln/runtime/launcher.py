@@ -34,7 +34,7 @@ class _Checked(NamedTuple):
     """What checking a call found, for another that differs in its addresses alone."""
 
     route: Route
-    target: str
+    device: Device
     variant: str | None
     scalars: Mapping[str, Any]
     extents: Sequence[tuple[str, int, int]]  # each array's name, its bytes and those of an element
@@ -82,7 +82,8 @@ class Launcher:
             if address % element or (size and address < end):
                 return None
             scalars[name], end = address, address + size
-        route = self._library.select(self._signature.kernel, checked.target, variant=checked.variant, **scalars)
+        device = checked.device
+        route = self._library.choose(self._signature.kernel, device.target, device.product, checked.variant, scalars)
         return checked.bind(scalars | route.values) if route is checked.route else None
 
     def bind(self, positional: Sequence[Any], named: Mapping[str, Any]) -> Callable[[], None]:
@@ -130,7 +131,7 @@ class Launcher:
             any_route = next(iter(self._library.routes(signature.kernel, device.target).values()))
             signature.check_layouts(found, scalars | any_route.values)
             return lambda: None, None
-        route = self._library.select(signature.kernel, device.target, variant=variant, **scalars)
+        route = self._library.choose(signature.kernel, device.target, device.product, variant, scalars)
         known = scalars | route.values
         sizes = signature.check_layouts(found, known)
         if route.call:
@@ -143,7 +144,7 @@ class Launcher:
         if staged := {signature.arguments[name]: values[name] for name, view in found.items() if view.device == HOST}:
             return partial(_run_staged, bind, device, known, stream, staged), None
         extents = [(a.name, sizes.get(a.name, 0), DTYPES[a.dtype].size) for a in signature.arrays]
-        return bind(known), _Checked(route, device.target, variant, scalars, extents, bind)
+        return bind(known), _Checked(route, device, variant, scalars, extents, bind)
 
     def _item(self, name: str, array: Any) -> View:
         view = views.describe(name, array)

@@ -6,6 +6,7 @@ import os
 import sys
 
 from hipkiln import targets
+from hipkiln.runtime import tuned
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from hipkiln.runtime.launcher import Launcher
     from hipkiln.runtime.routes import Route
 
+    Selector = Callable[..., Route | None]
 FORMAT = 1  # of the generated module
 
 
@@ -61,7 +63,9 @@ class Library:
         self.root = os.path.dirname(os.path.dirname(os.path.abspath(file)))
         self.launchers = _Launchers(self, package)
         self._package = package
-        self._selectors: dict[str | None, Mapping[str, tuple[Callable[..., bool], Callable[..., Route | None]]]] = {}
+        self._selectors: dict[str, Mapping[str, tuple[Callable[..., bool], Selector, tuned.Winners | None]]] = {}
+        self._tuned: dict[tuple[Route, str], Route] = {}
+        self._admitted_only = False
         self._tables: dict[str, Any] = {}
         self._artifacts: dict[str, tuple[object, dict[str, Any]]] = {}
 
@@ -71,25 +75,78 @@ class Library:
 
         return Path(self.root, "build")
 
-    def select(self, kernel: str, /, arch: str | None = None, *, variant: str | None = None, **scalars: float) -> Route:
+    def select(
+        self,
+        kernel: str,
+        /,
+        arch: str | None = None,
+        *,
+        variant: str | None = None,
+        device: str | None = None,
+        admitted: bool = False,
+        **scalars: float,
+    ) -> Route:
         """The route for a kernel on an arch, given the scalars that its conditions test.
 
-        `arch` is a target id as a device reports it; without one, the current device is asked. `variant` names
-        the candidate to take in place of the routed one.
+        `arch` is a target id as a device reports it; without one, `device` or the current device is asked. `variant`
+        names the candidate to take in place of the routed one. With `admitted`, one that is not admitted is refused.
         """
-        if variant is None:
-            try:
-                knows, selector = self._selectors[arch][kernel]
-                if knows(scalars) and (route := selector(scalars)) is not None:
-                    return route
-            except (KeyError, TypeError):
-                pass
-        if arch is None:
+        product = None
+        if arch is None or device is not None:
             from hipkiln import devices
 
-            device = devices.get()
-            return self.select(kernel, device.target, variant=variant, **{"cu_count": device.cu_count, **scalars})
-        return self._select_slowly(kernel, arch, variant, scalars)
+            if arch is not None:
+                raise TypeError("give arch= or device=, not both")
+            found = devices.get(device)
+            arch, product, scalars = found.target, found.product, {"cu_count": found.cu_count, **scalars}
+        return self.choose(kernel, arch, product, variant, scalars, admitted)
+
+    def choose(
+        self,
+        kernel: str,
+        arch: str,
+        product: str | None,
+        variant: str | None,
+        scalars: Mapping[str, Any],
+        admitted: bool = False,
+    ) -> Route:
+        try:
+            knows, selector, records = self._selectors[arch][kernel]
+            route = selector(scalars) if variant is None and knows(scalars) else None
+        except (KeyError, TypeError):
+            route = None
+        if route is None:
+            route = self._select_slowly(kernel, arch, variant, scalars)
+            records = None if variant else self._selectors[arch][kernel][2]
+        if records:
+            route = self._winner(kernel, arch, records, product, scalars) or route
+        if (admitted or self._admitted_only) and not route.admitted:
+            raise NoRoute(
+                f"{kernel}:{route.variant} is not admitted on {route.arch} as it is built (its evidence: "
+                f"{route.evidence}). `doit admit:{route.arch}:{kernel}` admits it"
+            )
+        return route
+
+    def require_admitted(self) -> None:
+        """From now on, every selection and launch refuses a route that is not admitted."""
+        self._admitted_only = True
+        self.launchers.clear()  # with the calls that they remember
+
+    def _winner(
+        self, kernel: str, arch: str, records: tuned.Winners, product: str | None, scalars: Mapping[str, Any]
+    ) -> Route | None:
+        try:
+            name, where = tuned.winner(records, product, scalars)
+            route = self._tables[arch].ROUTES[kernel].get(name)
+            if route is None or (route.when and not route.when(scalars)):
+                return None
+        except KeyError as error:
+            raise _missing(kernel, arch, error) from None
+        if (route, where) not in self._tuned:
+            marked = object.__new__(type(route))
+            vars(marked).update(vars(route), tuned=where)
+            self._tuned.setdefault((route, where), marked)
+        return self._tuned[route, where]
 
     def bind(self, kernel: str, /, *arguments: object, **named: object) -> Callable[[], None]:
         """Check a call and choose its route now. The result launches it, on the stream that is current now."""
@@ -116,7 +173,7 @@ class Library:
 
     def table(self, target: str) -> Any:
         """The generated module whose code suits a device."""
-        if target not in self._tables:
+        if target not in self._selectors:
             try:
                 arch = targets.best_match(str(target), self.archs)
             except ValueError as error:
@@ -127,14 +184,20 @@ class Library:
                 )
             __import__(name := f"{self._package}.{targets.module_name(arch)}")
             table = sys.modules[name]
+            evidence, records = (getattr(table, name, {}) for name in ("EVIDENCE", "TUNED"))
             for kernel, routes in table.ROUTES.items():
                 for route in routes.values():
                     route.kernel, route.arch, route._library = kernel, arch, self
+                    route._levels = evidence.get((kernel, route.variant), {})
+            self._tables[target] = table
             self._selectors[target] = {
-                kernel: (frozenset([*(self.kernels[kernel] or ()), "cu_count"]).issuperset, selector)
+                kernel: (
+                    frozenset([*(self.kernels[kernel] or ()), "cu_count"]).issuperset,
+                    selector,
+                    records.get(kernel),
+                )
                 for kernel, selector in table.SELECTORS.items()
             }
-            self._tables[target] = table
         return self._tables[target]
 
     def artifacts(self, arch: str) -> Mapping[str, Any]:

@@ -71,6 +71,8 @@ class Route:
     kernel: str
     arch: str
     _library: Library
+    _levels: Mapping[tuple[str, ...], str]  # of evidence, by the hashes of the objects that it is for
+    tuned: str | None = None  # where the tuner chose it: on this `device`, or on another of the `arch`
 
     def __init__(
         self,
@@ -108,6 +110,20 @@ class Route:
             return None
         artifact = self._library.artifacts(self.arch).get(self.launches[0].file)
         return str(artifact["symbol"]) if artifact else self.launches[0].symbol
+
+    @property
+    def evidence(self) -> str:
+        """What baselines/ holds for the objects that are built: none, static, emulated or hardware."""
+        level = self._level()
+        return "hardware" if level == "admitted" else level
+
+    @property
+    def admitted(self) -> bool:
+        return self._level() == "admitted"
+
+    def _level(self) -> str:
+        rows = self._library.artifacts(self.arch)
+        return self._levels.get(tuple(rows.get(launch.file, {}).get("sha256") for launch in self.launches), "none")
 
     def __repr__(self) -> str:
         return f"<Route {self.kernel}:{self.variant} on {self.arch}>"

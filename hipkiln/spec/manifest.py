@@ -17,7 +17,7 @@ MAX_KERNELS = 20_000
 # What the generated module defines or relies on, beside the kernels.
 _MODULE_NAMES = frozenset(
     {"select", "bind", "routes", "annotations", "int", "float", "str", "bool", "object", "tuple"}
-    | {"dict", "ARCHS", "KERNELS", "NoRoute", "Route"}
+    | {"dict", "ARCHS", "KERNELS", "NoRoute", "Route", "require_admitted"}
 )
 
 

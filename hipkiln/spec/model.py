@@ -25,6 +25,10 @@ class Arch:
         """The tags that a source file may carry for this arch, the best first."""
         return self.chip.name, *self.chip.families
 
+    def is_among(self, names: tuple[str, ...] | None) -> bool:
+        """Whether a list of archs, chips and families has it. No list has every arch."""
+        return names is None or not {self.name, *self.tags}.isdisjoint(names)
+
 
 @dataclass(frozen=True)
 class Matrix:
@@ -55,6 +59,16 @@ class Tolerance:
     rtol: float | None = None
     atol: float | None = None
     exact: bool = False
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """A resource may be worse than its baseline, as far as the bound."""
+
+    resource: str
+    bound: int
+    reason: str
+    archs: tuple[str, ...] | None  # chips and families
 
 
 @dataclass(frozen=True)
@@ -93,6 +107,7 @@ class Variant:
     constants: Mapping[str, bytes]
     tolerance: Mapping[str, Tolerance]  # by output; "" stands for every other
     compare: Function | None
+    waivers: tuple[Waiver, ...]
     only: str | None = None  # the arch that a generator made it for
 
 

@@ -10,7 +10,9 @@ from hipkiln.spec import expr
 from hipkiln.spec.model import Arg
 
 # Keywords of `select` and of the generated launch functions.
-RESERVED = frozenset({"arch", "variant", "stream", "device", "scratch", "cu_count", "true", "false", "dispatch"})
+RESERVED = frozenset(
+    {"arch", "variant", "stream", "device", "scratch", "admitted", "cu_count", "true", "false", "dispatch"}
+)
 _PART = re.compile(r"\s*(\w+)\s*(?:\[([^\]]*)\]|\(((?:[^()]|\([^()]*\))*)\))?\s*")
 _WORDS = ("in", "out", "inout", "optional", "stride", "alias")
 _EXAMPLES = "write it like 'i32', 'f32 = 1e-5', 'f16[m, k]' or 'out f32[m, n] stride(ldc)'"

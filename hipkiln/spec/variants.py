@@ -15,7 +15,7 @@ from hipkiln.spec import expr, flags, paths, signature
 from hipkiln.spec.document import Map, truth
 from hipkiln.spec.expr import Expr, Value
 from hipkiln.spec.matrix import check_arch_names
-from hipkiln.spec.model import Arg, Matrix, Step, Tolerance, Variant
+from hipkiln.spec.model import Arg, Matrix, Step, Tolerance, Variant, Waiver
 from hipkiln.usercode import Function
 
 MAX_CANDIDATES = 4096
@@ -129,7 +129,7 @@ def read(name: str, layers: Sequence[Map], scope: Scope, only: str | None = None
         requires=tuple(e for layer in layers for e in scope.expressions(layer, "requires", compile_time)),
         when=tuple(e for layer in layers for e in scope.expressions(layer, "when", conditions)),
         prefer=scope.one(nearest(layers, "prefer"), "prefer", conditions),
-        tuned_for=_tuned_for(nearest(layers, "tuned_for"), scope),
+        tuned_for=_archs(nearest(layers, "tuned_for"), "tuned_for", scope),
         tune=truth(nearest(layers, "tune").get("tune")) or any(len(values) > 1 for values in params.values()),
         known_bad=nearest(layers, "known_bad").get("known_bad"),
         params=params,
@@ -138,6 +138,11 @@ def read(name: str, layers: Sequence[Map], scope: Scope, only: str | None = None
         constants=constants,
         tolerance={k: v for layer in layers for k, v in _tolerances(layer, outputs, problems).items()},
         compare=scope.function(nearest(layers, "compare"), "compare"),
+        waivers=tuple(
+            Waiver(row["resource"], int(row["bound"]), row["reason"], _archs(row, "archs", scope))
+            for layer in layers
+            for row, _ in layer.each("waive")
+        ),
         only=only,
     )
 
@@ -214,11 +219,11 @@ def _scratch(raw: Map, scalars: set[str], scope: Scope) -> dict[str, Arg]:
     return found
 
 
-def _tuned_for(raw: Map, scope: Scope) -> tuple[str, ...] | None:
-    if "tuned_for" not in raw:
+def _archs(raw: Map, key: str, scope: Scope) -> tuple[str, ...] | None:
+    if key not in raw:
         return None
     names = []
-    for text, place in raw.each("tuned_for"):
+    for text, place in raw.each(key):
         for word in str(text).replace(",", " ").split():
             try:
                 names.append(targets.canonical(word))

@@ -1,120 +1,193 @@
-"""The `check` and `gate` tasks."""
+"""The `check`, `resources`, `speed` and `gate` tasks."""
 
+import os
 import sys
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 
 from hipkiln import files
 from hipkiln.build import dispatch
 from hipkiln.build.builder import Unit
-from hipkiln.errors import KilnError
-from hipkiln.gates import results, verdict
+from hipkiln.errors import KilnError, describe
+from hipkiln.evidence import content, levels
+from hipkiln.gates import hardware, recorded, results, verdict
 from hipkiln.gates.checker import Checker
-from hipkiln.gates.results import BLOCKED, FAILED, PASSED, Result
+from hipkiln.gates.resources import Finding, ResourceCheck
+from hipkiln.gates.results import BLOCKED, FAILED, INCONCLUSIVE, PASSED, Result
 from hipkiln.layout import DISPATCH_FOLDER
+from hipkiln.plan.model import Cell
 from hipkiln.targets import module_name
 from hipkiln.tasks.compile import Compilation
 from hipkiln.tasks.reporter import say
 from hipkiln.tasks.selection import Goal
+from hipkiln.tasks.speed import Timing
+
+_SHOWN = {"check": "correctness", "gate": "correctness", "resources": "resources", "speed": "speed"}
 
 
 class Checking:
+    """Each candidate's results, made once for all of a run's goals."""
+
     def __init__(self, compilation: Compilation, always: bool) -> None:
-        self._compilation = compilation
-        self._project = compilation.project
-        self._always = always
+        self.compilation = compilation
+        self.builder = compilation.builder
+        self.project = compilation.project
+        self.always = always
         self._results: dict[str, Result | None] = {}
         self._reported: defaultdict[str, dict[tuple[str, ...], Result]] = defaultdict(dict)
         self._lock = threading.RLock()
 
     @cached_property
     def checker(self) -> Checker:
-        checker = Checker(self._compilation.builder)
-        for gpu in checker.gpus:
+        for gpu in (gpus := hardware.find()):
             if gpu.imitation:
                 say(f"warning: {gpu.imitation}. It is not used for evidence", sys.stderr)
-        return checker
+        return Checker(self.builder, gpus)
+
+    @cached_property
+    def resources(self) -> ResourceCheck:
+        return ResourceCheck(self.builder, Checker(self.builder, ()))
+
+    @cached_property
+    def timing(self) -> Timing:
+        return Timing(self.builder, self.checker.gpus, self.resources, self.is_wrong, self.always)
 
     def is_done(self, unit: Unit) -> bool:
         """Whether it has a result without running. Ask only when its objects are built."""
         with self._lock:
             if unit.name not in self._results:
                 kept = self.checker.kept(unit)
-                self._results[unit.name] = None if self._always and kept and kept.status == PASSED else kept
+                self._results[unit.name] = None if self.always and kept and kept.status == PASSED else kept
             return self._results[unit.name] is not None
 
-    def check(self, unit: Unit) -> None:
+    def check(self, unit: Unit) -> Result:
         if not self.is_done(unit):
-            try:
-                self._results[unit.name] = self.checker.run(unit)
-            except (KilnError, OSError) as error:  # raised, it would keep the verdict from being written
-                names = unit.cell.arch.name, unit.cell.kernel.name, unit.candidate.name
-                self._results[unit.name] = Result(*names, "correctness", "emulated", BLOCKED, str(error))
+            (self._results[unit.name],) = self.checker.run([unit])
+        result = self._results[unit.name]
+        assert result
+        return result
+
+    def is_wrong(self, unit: Unit) -> bool:
+        return self.check(unit).status == FAILED
+
+    def cells(self, goal: Goal) -> list[Cell]:
+        every = (cell for arch in self.compilation.archs(goal) for cell in self.project.plan[arch.name].values())
+        return [cell for cell in every if goal.kernel in (None, cell.kernel.name)]
+
+    def units(self, goal: Goal) -> list[Unit]:
+        return [Unit(cell, c) for cell in self.cells(goal) for c in cell.candidates if goal.candidate in (None, c.name)]
+
+    def measure(self, units: Iterable[Unit], is_recording: bool = False) -> list[Finding]:
+        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+            return list(pool.map(lambda unit: self._measured(unit, is_recording), units))
 
     def finish(self, goal: Goal) -> None:
         """Write the results and show them. Raises KilnError with the verdict if it is a failure."""
-        self._compilation.record(goal)
-        found = [result for unit in self._units(goal) for result in self._of_unit(unit)]
-        if goal.verb == "gate":
-            found += self._of_dispatch(goal)
-        missing = verdict.missing(self._project, found)
+        self.compilation.record(goal)
+        found, notes = self._results_of(goal)
+        missing = verdict.missing(self.project, found, goal.verb)
         with self._lock:
             # With several goals in one run, the files hold the results of them all.
             reported = self._reported[goal.verb]
             reported.update({result[:4]: result for result in found})
             whole = list(reported.values())
             for suffix, write in (("json", results.as_json), ("xml", results.as_junit)):
-                data = write(whole, verdict.missing(self._project, whole))
-                files.write(self._project.build / f"{goal.verb}.{suffix}", data)
-            self._compilation.report(goal)
-            say("\n".join([*_failures(found), "", *verdict.table(found), "", *missing]))
-        counts = Counter(f"{r.status} ({r.evidence})" for r in found if r.check == "correctness" and r.status == PASSED)
-        counts += Counter(
-            r.status for r in found if r.status == FAILED or (r.status, r.check) == (BLOCKED, "correctness")
-        )
+                data = write(whole, verdict.missing(self.project, whole, goal.verb))
+                files.write(self.project.build / f"{goal.verb}.{suffix}", data)
+            self.compilation.report(goal)
+            say("\n".join([*notes, *failures(found), "", *verdict.table(found, _SHOWN[goal.verb]), "", *missing]))
+        shown = [result for result in found if result.check == _SHOWN[goal.verb]]
+        counts = Counter(f"passed ({r.evidence}{', recorded' * r.recorded})" for r in shown if r.status == PASSED)
+        counts += Counter(r.status for r in shown if r.status == BLOCKED)
+        counts += Counter(r.status for r in found if r.status in (FAILED, INCONCLUSIVE))
         summary = ", ".join(f"{count} {word}" for word, count in counts.items()) or "nothing to run"
-        if missing or FAILED in counts:
+        if missing or FAILED in counts or (INCONCLUSIVE in counts and goal.verb == "speed"):
             raise KilnError(summary + "; evidence is missing" * bool(missing))
         say(f"{goal.name}: {summary}")
 
-    def _units(self, goal: Goal) -> Iterator[Unit]:
-        for arch in self._compilation.archs(goal):
-            for cell in self._project.plan[arch.name].values():
-                if goal.kernel in (None, cell.kernel.name):
-                    yield from (Unit(cell, c) for c in cell.candidates if goal.candidate in (None, c.name))
+    def _results_of(self, goal: Goal) -> tuple[list[Result], list[str]]:
+        """With the lines to show beside the failures."""
+        units, verb = self.units(goal), goal.verb
+        if verb == "speed":
+            units = [unit for unit in units if is_timed(self.compilation, unit)]
+        built = [unit for unit in units if unit.candidate.launches]
+        found, notes = [self._compiled(unit) for unit in built], list[str]()
+        if verb in ("check", "gate"):
+            found += [recorded.strengthened(self.builder, unit, self.check(unit)) for unit in units]
+        if verb in ("resources", "gate"):
+            measured = [finding.result for finding in self.measure(built)]
+            found += measured
+            notes += _resource_notes(measured, every=verb == "resources")
+        if verb == "speed":
+            found += [self.check(unit) for unit in built if self.checker.gpu(unit.cell.arch) and self.is_wrong(unit)]
+        if verb in ("speed", "gate"):
+            timed = self.timing.results(self.cells(goal), with_new=verb == "speed")
+            found += timed
+            if goal.verb == "speed" or any(not result.recorded and result.status != BLOCKED for result in timed):
+                notes += self.timing.lines(timed)
+        if verb == "gate":
+            found += self._of_dispatch(goal)
+            notes += self._lapsed(built)
+        order = {name: index for index, name in enumerate(self.project.plan)}
+        return sorted(found, key=lambda result: order[result.arch]), notes
 
-    def _of_unit(self, unit: Unit) -> Iterator[Result]:
-        arch, builder = unit.cell.arch, self._compilation.builder
-        if unit.candidate.launches:
-            if refusal := self._compilation.refusal(arch):
-                status, detail = BLOCKED if arch.optional else FAILED, refusal
-            else:
-                status, detail = (FAILED, why) if (why := builder.staleness(unit)) else (PASSED, "")
-            yield Result(arch.name, unit.cell.kernel.name, unit.candidate.name, "compile", "static", status, detail)
-        self.check(unit)
-        if result := self._results[unit.name]:
-            yield result
+    def _compiled(self, unit: Unit) -> Result:
+        if refusal := self.compilation.refusal(unit.cell.arch):
+            status, detail = BLOCKED if unit.cell.arch.optional else FAILED, refusal
+        else:
+            status, detail = (FAILED, why) if (why := self.builder.staleness(unit)) else (PASSED, "")
+        return Result(*unit.names, "compile", "static", status, detail)
+
+    def _measured(self, unit: Unit, is_recording: bool) -> Finding:
+        try:
+            return self.resources.check(unit, is_recording)
+        except (KilnError, OSError) as error:  # raised, it would keep the verdict from being written
+            return Finding(Result(*unit.names, "resources", "static", FAILED, describe(error)), None, {})
 
     def _of_dispatch(self, goal: Goal) -> Iterator[Result]:
-        stale = {path.name for path in dispatch.differences(self._project, dispatch.generate(self._project))}
-        tables = {arch: f"{module_name(arch)}.py" for arch in self._project.plan}
-        for arch in self._compilation.archs(goal):
+        stale = {path.name for path in dispatch.differences(self.project, dispatch.generate(self.project))}
+        tables = {arch: f"{module_name(arch)}.py" for arch in self.project.plan}
+        for arch in self.compilation.archs(goal):
             names = sorted(stale - {*tables.values()} | stale & {tables[arch.name]})
             detail = f"{DISPATCH_FOLDER}/ is out of date: run `doit dispatch` and commit the result" * bool(names)
             yield Result(arch.name, "", "", "dispatch", "static", FAILED if names else PASSED, detail)
 
+    def _lapsed(self, units: Sequence[Unit]) -> Iterator[str]:
+        baselines = self.project.baselines
+        for unit in units:
+            rows = [row for row in baselines.admissions() if (row.arch, row.kernel, row.variant) == unit.names]
+            now = rows and (self.builder.objects(unit), content.launch_digest(*unit))
+            if now and now[0] and not any((r.objects, r.launch) == now and levels.backed(baselines, r) for r in rows):
+                yield f"note: the admission of {unit.name} has lapsed: it is not for this code and its evidence"
 
-def _failures(found: Sequence[Result]) -> Iterator[str]:
+
+def is_timed(compilation: Compilation, unit: Unit) -> bool:
+    return bool(unit.cell.kernel.bench) and unit.candidate in levels.routed(compilation.project.baselines, unit.cell)
+
+
+def _resource_notes(measured: Sequence[Result], every: bool) -> Iterator[str]:
+    """What could not be compared, and with `every` also what changed or has no baseline. Each is said once."""
+    groups: defaultdict[str, list[str]] = defaultdict(list)
+    for result in measured:
+        if result.detail and (
+            (result.status == PASSED and every) or ("comparable" in result.detail and result.status == BLOCKED)
+        ):
+            groups[result.detail.replace("\n", "; ")].append(":".join(result[:3]))
+    for detail, names in groups.items():
+        yield f"{names[0]}{f' and {len(names) - 1} more' * (len(names) > 1)}: {detail}"
+
+
+def failures(found: Sequence[Result]) -> Iterator[str]:
     """Each once, with the archs that it is the same on. The compiler's messages have been shown already."""
     groups: defaultdict[tuple[str, ...], list[Result]] = defaultdict(list)
     for result in found:
         if result.status == FAILED and result.check != "compile":
-            groups[result.kernel, result.variant, result.evidence, result.detail.replace(result.arch, "")].append(
-                result
-            )
+            groups[*result[1:5], result.detail.replace(result.arch, "")].append(result)
     for first, *others in groups.values():
         subject = f"{first.kernel}:{first.variant}" if first.kernel else first.check
-        yield f"\nFAILED {subject} on {', '.join(r.arch for r in (first, *others))} ({first.evidence})"
+        kind = f"{first.check}, {first.evidence}" if first.check in ("resources", "speed") else first.evidence
+        yield f"\nFAILED {subject} on {', '.join(r.arch for r in (first, *others))} ({kind})"
         yield from (f"  {line}" for line in first.detail.splitlines())

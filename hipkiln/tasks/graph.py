@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -25,14 +26,24 @@ if TYPE_CHECKING:
 class Verb(NamedTuple):
     depth: int  # how many of arch, kernel and candidate may follow it
     doc: str
+    module: str = ""  # of this package, with a function of the verb's name. Without one, it gives results
 
 
 VERBS = {
     "compile": Verb(3, "Build every variant and write the hash manifests: compile[:arch[:kernel[:variant]]]"),
-    "dispatch": Verb(0, "Generate dispatch/ from the predicates; needs no compiler"),
+    "dispatch": Verb(0, "Generate dispatch/ from the predicates and baselines/; needs no compiler"),
     "check": Verb(3, "Compare every variant with its reference, on a GPU or emulated: check[:arch[:kernel[:variant]]]"),
+    "resources": Verb(2, "Compare registers, LDS, spills and counters with the baseline: resources[:arch[:kernel]]"),
+    "speed": Verb(2, "Time the routes against the baseline, on this machine's GPU: speed[:arch[:kernel]]"),
     "gate": Verb(2, "Build, make every check, and give one verdict: gate[:arch[:kernel]]"),
+    "tune": Verb(
+        2, "Race params and variants on this machine's GPU, and route the winners: tune[:arch[:kernel]]", "tune"
+    ),
+    "baseline": Verb(2, "Record evidence in baselines/: baseline[:arch[:kernel]] [reason=...]", "evidence"),
+    "admit": Verb(2, "Admit routes that have hardware evidence of both kinds: admit:arch:kernel", "evidence"),
+    "profile": Verb(3, "Say what holds a kernel back, and which lever fits: profile:arch:kernel[:variant]", "profile"),
 }
+_WRITERS = ("tune", "baseline", "admit", "dispatch")  # in one run they go in this order, and before the checks
 
 
 def tasks(root: Path, call: Invocation) -> list[Task]:
@@ -71,21 +82,29 @@ class _Graph:
         if self._exact:
             self._compilation.prepare(building)
             if any(goal.verb != "compile" for goal in building):
-                self._checking.checker  # noqa: B018  (a bad choice of device stops the run here)
-        below = {goal: list(self._steps(goal)) for goal in building}
+                self._checking.timing  # noqa: B018  (a bad choice of device, or a bad setting, stops the run here)
+        below = {goal: list(dict.fromkeys(self._steps(goal))) for goal in building}
+        writers = sorted((g for g in goals if g.verb in _WRITERS and self._exact), key=lambda g: _WRITERS.index(g.verb))
         for goal in goals:
-            if goal.verb == "dispatch":
-                action = partial(_dispatch, self._project)
-            else:
-                action = partial((self._compilation if goal.verb == "compile" else self._checking).finish, goal)
             steps = below.get(goal, [])
-            if goal.verb == "gate" and Goal("dispatch") in goals and self._exact:
-                steps.append("dispatch")
-            doc = None if goal.arch else VERBS[goal.verb].doc
             # A goal with a step's name does that step's work itself.
             steps = self._made[goal.name].task_dep if goal.name in steps else steps
-            self._made[goal.name] = make_task(goal.name, action, is_goal=True, doc=doc, task_dep=steps)
+            if goal.verb not in ("compile", "check"):
+                steps += [other.name for other in (writers[: writers.index(goal)] if goal in writers else writers)]
+            doc = None if goal.arch else VERBS[goal.verb].doc
+            self._made[goal.name] = make_task(
+                goal.name, partial(self._finish, goal), is_goal=True, doc=doc, task_dep=steps
+            )
         return self._made
+
+    def _finish(self, goal: Goal) -> None:
+        if goal.verb == "dispatch":
+            if dispatch.write(self._project):
+                say(f"dispatch: wrote {DISPATCH_FOLDER}/")
+        elif module := VERBS[goal.verb].module:
+            getattr(import_module(f"hipkiln.tasks.{module}"), goal.verb)(self._checking, goal)
+        else:
+            (self._compilation if goal.verb == "compile" else self._checking).finish(goal)
 
     @cached_property
     def _checking(self) -> "Checking":
@@ -94,8 +113,20 @@ class _Graph:
         return Checking(self._compilation, self._always)
 
     def _steps(self, goal: Goal) -> Iterator[str]:
+        if goal.verb in ("admit", "profile") and not goal.kernel:
+            return  # they will refuse
         for unit in self._compilation.units([goal]):
-            yield from self._compile_step(unit) if goal.verb == "compile" else self._check_step(unit)
+            if goal.verb == "tune" and self._exact and not self._checking.checker.gpu(unit.cell.arch):
+                continue
+            if goal.verb in ("check", "gate", "baseline"):
+                yield from self._check_step(unit)
+            else:
+                yield from self._compile_steps(unit, with_reference=goal.verb != "compile")
+
+    def _compile_steps(self, unit: Unit, with_reference: bool = True) -> list[str]:
+        base = unit.cell.reference if with_reference else None
+        used = [unit, Unit(unit.cell, base)] if base and base is not unit.candidate else [unit]
+        return [name for each in used for name in self._compile_step(each)]
 
     def _compile_step(self, unit: Unit) -> list[str]:
         if (name := f"compile:{unit.name}") not in self._made:
@@ -107,17 +138,10 @@ class _Graph:
 
     def _check_step(self, unit: Unit) -> list[str]:
         if (name := f"check:{unit.name}") not in self._made:
-            cell = unit.cell
-            base = [Unit(cell, c) for c in cell.candidates if c.variant.name == cell.kernel.reference and c.launches]
             self._made[name] = make_task(
                 name,
                 lambda: self._checking.check(unit),
-                task_dep=list(dict.fromkeys(step for used in (unit, *base[:1]) for step in self._compile_step(used))),
+                task_dep=self._compile_steps(unit),
                 uptodate=[quietly(lambda: self._checking.is_done(unit))],
             )
         return [name]
-
-
-def _dispatch(loaded: Project) -> None:
-    if dispatch.write(loaded):
-        say(f"dispatch: wrote {DISPATCH_FOLDER}/")

@@ -1,0 +1,1 @@
+"""Build a project as it was at another commit, in a folder of its own."""

@@ -1,0 +1,1 @@
+"""Time routes on a GPU, and decide whether two times differ."""
