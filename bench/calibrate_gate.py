@@ -22,7 +22,7 @@ from hipkiln.timing import statistics, stopwatch
 from hipkiln.timing.entrants import Entrant
 
 PLANTED = 0.03
-ROWS = {"short": 2800, "long": 72000}  # on an H100, about 10 us and 200 us
+ROWS = {"short": 4400, "long": 103000}  # on an H200, about 10 us and 200 us
 SOURCE = """
 #include <hip/hip_runtime.h>
 extern "C" __global__ void __launch_bounds__(256) NAME(const float4* x, float4* y, int rows) {

@@ -89,7 +89,9 @@ def main() -> None:
     gpu = first_gpu()
     with tempfile.TemporaryDirectory() as name:
         write(root := Path(name), gpu.target)
+        start = time.time()
         ours = measure([*DOIT, "tune"], root, HIPKILN_CACHE=str(root / "cache")).seconds
+        compiling = next(root.glob("build/*/manifest.json")).stat().st_mtime - start
         print(*(root / "log.txt").read_text().splitlines()[-5:], sep="\n", flush=True)
         rows = json.loads(next(root.glob("baselines/*/gemm.tuning.json")).read_text())["rows"]
         winner = next(row["variant"] for row in rows if row["outcome"] == "won")
@@ -100,7 +102,7 @@ def main() -> None:
             new, old = zip(*(watch.sample([[found[winner], found[best]]], turn)[0] for turn in range(6)), strict=True)
     print(f"{gpu.product}, {machine()}; {math.prod(map(len, PARAMS.values()))} candidates, {len(times)} of them timed")
     print(f"Kernel Tuner {theirs:6.1f} s  {best}")
-    print(f"hipkiln      {ours:6.1f} s  {winner}  ({ours / theirs:.2f} of its wall time)")
+    print(f"hipkiln      {ours:6.1f} s  {winner}  ({ours / theirs:.2f} of its wall time; {compiling:.1f} s compiling)")
     print(f"hipkiln's winner against Kernel Tuner's, by Kernel Tuner's times: {times[winner] / times[best] - 1:+.1%}")
     print(f"and timed side by side in fresh processes: {statistics.paired(old, new)}")
 

@@ -1,5 +1,7 @@
 """How many waves of a kernel fit on one SIMD."""
 
+import math
+
 from hipkiln.codeobject import KernelInfo
 from hipkiln.codeobject.cubin import RESERVED_LDS
 from hipkiln.runtime.functions import cdiv
@@ -17,6 +19,10 @@ def limits(chip: Chip, info: KernelInfo, block: int | None, dynamic_lds: int) ->
         "slots": chip.max_waves,
         "vgprs": chip.vgprs // halved // (cdiv(max(info.vgprs, 1), step) * step),
     }
+    if block:  # a block is resident whole or not at all, and holds one of a few barriers
+        waves = cdiv(block, info.wave_size)
+        barriers = (16 if "gfx9" in chip.families else 32) if waves > 1 or chip.is_nvidia else math.inf
+        found["blocks"] = cdiv(int(min(chip.max_waves * chip.simds // waves, barriers)) * waves, chip.simds)
     if "gfx9" in chip.families:
         found["sgprs"] = next((waves for most, waves in _SGPR_STEPS if info.sgprs <= most), 7)
     if lds := info.lds_bytes + dynamic_lds:

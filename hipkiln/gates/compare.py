@@ -52,8 +52,7 @@ def allowance(got: Array, expected: Array, tolerance: Tolerance, rtol: float, se
     return np.asarray(rtol * (size + floor) + float(limits.tiny if got.itemsize > 2 else limits.smallest_subnormal))
 
 
-def mismatch(name: str, got: Array, expected: Array, allowed: Array, exact: bool, before: Array) -> Mismatch | None:
-    """`before` is what an `inout` array held, and otherwise None."""
+def right_elements(got: Array, expected: Array, allowed: Array, exact: bool) -> Array:
     is_integer = got.dtype.kind in "iub"
     rounded = expected.astype(got.dtype)
     actual, wanted = got.astype(np.float64), expected.astype(np.float64)
@@ -63,11 +62,15 @@ def mismatch(name: str, got: Array, expected: Array, allowed: Array, exact: bool
         right = (got == rounded) | (np.abs(actual - wanted) <= allowed) & (allowed > 0)
     else:
         right = (np.abs(actual - wanted) <= allowed) | (actual == rounded.astype(np.float64))
-    blank = unwritten(got)
-    if not is_integer:
-        right = (right | np.isnan(actual) & np.isnan(wanted)) & ~blank
-    if right.all():
+    return np.asarray(right if is_integer else (right | np.isnan(actual) & np.isnan(wanted)) & ~unwritten(got))
+
+
+def mismatch(name: str, got: Array, expected: Array, allowed: Array, exact: bool, before: Array) -> Mismatch | None:
+    """`before` is what an `inout` array held, and otherwise None."""
+    if (right := right_elements(got, expected, allowed, exact)).all():
         return None
+    is_integer, blank = got.dtype.kind in "iub", unwritten(got)
+    actual, wanted = got.astype(np.float64), expected.astype(np.float64)
     excess = np.nan_to_num(np.abs(actual - wanted) / np.maximum(allowed, 1e-300), nan=np.finfo(float).max)
     worst = np.unravel_index(np.argmax(np.where(right, -1, excess)), got.shape)
     shown = "never written" if blank[worst] else f"{got[worst].item() if is_integer else format(actual[worst], '.9g')}"

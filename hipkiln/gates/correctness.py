@@ -201,6 +201,9 @@ class _Check:
                 continue
             tolerance = job.tolerance.get(name) or job.tolerance.get("") or Tolerance()
             rtol = compare.default_rtol(names[array.dtype.name], kinds)
+            least = compare.allowance(array, expected[name], tolerance, rtol, np.zeros(()))
+            if compare.right_elements(array, expected[name], least, tolerance.exact).all():
+                continue  # without the three further runs of the reference
             sensitivity = self._sensitivity(case, inputs, expected, rng) if sensitivity is None else sensitivity
             allowed = compare.allowance(array, expected[name], tolerance, rtol, sensitivity.get(name))
             before = inputs[name] if isinstance(inputs.get(name), np.ndarray) else None

@@ -44,6 +44,11 @@ def levers(facts: Facts) -> Iterator[tuple[str, str]]:
         yield "waves per EU", f"registers allow {waves} of {chip.max_waves} waves: ask for more, unless it then spills"
     elif limit == "lds" and 2 * waves < chip.max_waves:
         yield "K depth", f"LDS allows {waves} of {chip.max_waves} waves: a shallower tile lets more run"
+    elif limit == "blocks" and 2 * waves <= chip.max_waves:
+        yield (
+            "rows for each wave",
+            f"blocks of {facts.threads} fill {waves} of {chip.max_waves} slots: put more in each",
+        )
     if idle := -facts.threads % facts.wave_size:
         yield "wave size", f"a block of {facts.threads} leaves {idle} lanes of a wave of {facts.wave_size} idle"
     if (facts.conflicts or 0) >= 0.5:

@@ -23,7 +23,13 @@ from hipkiln.tasks.selection import Goal
 from hipkiln.timing import ceilings, entrants, stopwatch
 from hipkiln.timing.entrants import Bench
 
-_LIMITS = {"slots": "the wave slots alone", "vgprs": "vector registers", "sgprs": "scalar registers", "lds": "LDS"}
+_LIMITS = {
+    "slots": "the wave slots alone",
+    "blocks": "the size of a block",
+    "vgprs": "vector registers",
+    "sgprs": "scalar registers",
+    "lds": "LDS",
+}
 
 
 def profile(checking: Checking, goal: Goal) -> None:
@@ -61,6 +67,7 @@ class _Profile:
         self._bench = bench
         self._cost = bench.cost(unit.candidate) if bench else {}
         self._known: dict[str, Any] = {}  # of the Facts
+        self._has_matrix = any(checking.resources.matrix(unit, row) for row in self._builder.artifacts(unit))
 
     def lines(self, gpu: Gpu | None) -> Iterator[tuple[str, str]]:
         yield from self._static()
@@ -137,7 +144,7 @@ class _Profile:
         parts = [f"{time:.2f} us on {gpu.product}", *ceilings.rates(self._cost, time)]
         if self._cost:
             limits = ceilings.measured(self._builder, cell.arch, gpu)
-            least, roof = ceilings.roofline(limits, entrant.workload, self._cost, self._known["has_matrix"])
+            least, roof = ceilings.roofline(limits, entrant.workload, self._cost, self._has_matrix)
             self._known["roofline"] = least / time
             parts.append(f"{least / time:.0%} of the roofline ({ceilings.text(roof, limits[roof])})")
         yield "time", ", ".join(parts)
@@ -151,7 +158,10 @@ class _Profile:
         rate = moved and ceilings.rates({"bytes": moved}, counted.microseconds or time)[0]
         yield f"achieved bandwidth: {f'{rate}, {moved:,.0f} bytes to and from memory' if moved else nothing}"
         yield f"L2 cache hit rate: {nothing if counted.hit_rate is None else f'{counted.hit_rate:.0%}'}"
-        yield _use(counted.matrix, counted.vector) if counted.vector else f"matrix and vector use: {nothing}"
+        matrix, vector = counted.matrix, counted.vector
+        if vector and not self._has_matrix:  # NVIDIA's tensor pipe also runs plain FMAs of halves
+            matrix, vector = 0, vector + (matrix or 0)
+        yield _use(matrix, vector) if vector else f"matrix and vector use: {nothing}"
         if counted.loaded_bytes and counted.loads:
             self._known["load_bytes"] = counted.loaded_bytes / counted.loads / self._known["wave_size"]
             self._known["reread"] = counted.loaded_bytes / self._cost["bytes"] if self._cost.get("bytes") else None

@@ -19,6 +19,7 @@ BATCH = 2_000  # microseconds in a graph, beside which its launch and the events
 MAX_LAUNCHES = 512  # in a graph
 WARM_UP = 100_000  # microseconds of work before the first reading, for the clocks to rise
 ROUNDS = 8
+LONG = 200  # microseconds: from here the host's share of a plain launch is small
 SLOW = 20_000  # microseconds: from here a launch is timed in fewer rounds
 
 
@@ -54,6 +55,7 @@ class Rig:
 
     def warm(self, batch: "Batch") -> None:
         if not self._is_warm:
+            batch.settle()
             for _ in range(math.ceil(WARM_UP / max(batch.duration, BATCH))):
                 batch.run()
             self.device.synchronize(self.stream)
@@ -70,12 +72,22 @@ class Batch:
 
     def __init__(self, rig: Rig, launches: Callable[[int], list[Callable[[], None]]]) -> None:
         self._rig = rig
+        self._launches: Callable[[int], list[Callable[[], None]]] | None = launches
         (self.run,) = launches(1)
         self.count = 1
         self.duration = rig.device.elapsed(self.run, rig.stream)
         if self.duration < 10 * SLOW:  # the first launch may have had to load the code
             self.duration = rig.device.elapsed(self.run, rig.stream)
-        if self.duration < SLOW:  # the host's time is in that of a plain launch
+
+    def glance(self) -> float:
+        """A rough time, which spares a long launch its graph."""
+        if self.duration < LONG or not self._launches:
+            return self.time()
+        return min(self.duration, self._rig.device.elapsed(self.run, self._rig.stream))
+
+    def settle(self) -> None:
+        launches, self._launches = self._launches, None
+        if launches and self.duration < SLOW:  # the host's time is in that of a plain launch
             self._capture(launches(1), 1 if self.duration > BATCH else 4)
             wanted = min(math.ceil(BATCH / self.time()), MAX_LAUNCHES)
             runs = launches(wanted)
@@ -84,13 +96,10 @@ class Batch:
 
     def time(self) -> float:
         """The microseconds of one launch."""
+        self.settle()
         if self.duration < SLOW:
             self.run()  # keeps the GPU busy while the host submits the next, and undoes what ran before
         self.duration = max(self._rig.device.elapsed(self.run, self._rig.stream), 1e-3)
-        return self.latest
-
-    @property
-    def latest(self) -> float:
         return self.duration / self.count
 
     def _capture(self, runs: Sequence[Callable[[], None]], repeats: int) -> None:
@@ -107,6 +116,8 @@ def sample(device: str, folder: Path, groups: Sequence[Sequence[Entrant]], turn:
     for group in groups:
         order = [(index + turn) % len(group) for index in range(len(group))]
         batches = {index: rig.batch(group[index]) for index in order}
+        for batch in batches.values():
+            batch.settle()
         rig.warm(batches[order[0]])
         times: list[list[float]] = [[] for _ in group]
         for _ in range(ROUNDS if max(batch.duration for batch in batches.values()) < SLOW else 2):

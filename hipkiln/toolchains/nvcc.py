@@ -26,6 +26,8 @@ from hipkiln.toolchains.clang import PROBE_SOURCE, is_macro
 # nvcc hands its arguments to a shell, and splits some at commas.
 _SAFE = re.compile(r"[\w./=+@: -]+")
 _CLANG_ONLY = ("-f", "-m", "-W", "-g", "-R", "-pedantic", "--gpu-", "-Os", "-Oz", "-Ofast")
+# Leaves out libstdc++'s special functions, which no kernel can call, and which take a quarter of a small compile.
+_LEAN = "-D_GLIBCXX_BITS_SPECFUN_H"
 _SPILLS = re.compile(r"Function properties for (\S+)\n.*?(\d+) bytes spill stores")
 
 
@@ -70,7 +72,10 @@ class Nvcc(Toolchain):
         command = [self.path, "-cubin", f"-arch={job.arch}", "-x", "cu", "-Xptxas", "-v", *seed, *flags]
         command += ["-I", str(INCLUDE / "nvidia"), "-include", str(folder / "macros.h")]
         command += ["-MD", "-MF", str(folder / "deps"), "-MT", "x", job.source, "-o", str(folder / "output")]
-        said = run(command, job.root, {"TMPDIR": str(folder)})
+        try:
+            said = run([*command, _LEAN], job.root, {"TMPDIR": str(folder)})
+        except CompileError:  # the source may count on a header that those bring with them
+            said = run(command, job.root, {"TMPDIR": str(folder)})
         return Compiled(
             data=(folder / "output").read_bytes(),
             messages=re.sub(r"(?m)^(ptxas info|    \d+ bytes stack frame).*\n", "", said),

@@ -99,7 +99,7 @@ def _race(device: str, folder: Path, entrants: Sequence[Entrant], path: Path, se
                 batches[name] = rig.batch(by_name[name])
                 rig.warm(batches[name])
             batch = batches[name]
-            times = [batch.time() for _ in range(min(2**lap, MAX_READINGS))] if lap else [batch.latest]
+            times = [batch.time() for _ in range(min(2**lap, MAX_READINGS))] if lap else [batch.glance()]
             journal.add(name, lap, statistics.median(times))
             if time.monotonic() > end:
                 return

@@ -22,7 +22,7 @@ from hipkiln.timing.entrants import Bench, Entrant
 from hipkiln.tuning import race, ranges
 
 GAIN = 0.005  # the least by which a challenger must beat the route that there is
-CONFIRMATIONS = (6, 10)  # processes: the second count is used only if the first leaves it open
+CONFIRMATIONS = (4, 10)  # processes: the second count is used only if the first leaves it open
 
 
 def contenders(cell: Cell) -> list[Candidate]:
