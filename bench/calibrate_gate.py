@@ -84,6 +84,13 @@ def draws(pairs: Sequence[Pair], count: int) -> Iterator[list[Pair]]:
         yield [*pairs, *pairs][start : start + length] if start < len(pairs) else rng.sample(pairs, length)
 
 
+def noisy(pairs: Sequence[Pair], between: float, within: float) -> list[Pair]:
+    """With made-up noise: a deviation that a process's two times share, and one that each has to itself."""
+    rng = random.Random(0)
+    shared = ((pair, rng.gauss(0, between)) for pair in pairs)
+    return [[time * math.exp(shift + rng.gauss(0, within)) for time in pair] for pair, shift in shared]
+
+
 def ours(draw: Sequence[Pair], comparisons: int = 1, is_stored: bool = False) -> statistics.Comparison:
     stored = [old for _, old in draw[-statistics.FIRST_LOOK :]] if is_stored else []
     comparison = statistics.Comparison(comparisons, stored=stored)
@@ -97,10 +104,11 @@ def best_of_two(draw: Sequence[Pair]) -> bool:
     return min(new for new, _ in draw[:2]) > 1.05 * min(old for _, old in draw[-2:])
 
 
-def judge(path: Path, count: int) -> None:
+def judge(path: Path, count: int, noise: Sequence[float]) -> None:
     data = json.loads(path.read_text())
     print(f"{data['device']}; {count} comparisons for each row")
-    for key, pairs in data["pool"].items():
+    for key, recorded in data["pool"].items():
+        pairs = noisy(recorded, *noise)
         new, old = zip(*pairs, strict=True)
         spreads = [np.std(np.log(values)) for values in (old, np.divide(new, old))]
         print(
@@ -121,7 +129,8 @@ if __name__ == "__main__":
     parser.add_argument("file", type=Path)
     parser.add_argument("--processes", type=int, default=300)
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop recording after so long")
+    parser.add_argument("--noise", type=float, nargs=2, default=(0, 0), metavar=("BETWEEN", "WITHIN"), help="to add")
     options = parser.parse_args()
     if options.action == "record":
         record(options.file, options.processes, options.seconds)
-    judge(options.file, 2000)
+    judge(options.file, 2000, options.noise)

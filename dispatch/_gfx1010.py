@@ -56,3 +56,10 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("gemm_f16", "base"): {("51df591569f1139a60beb0097ac763a00d3407f8bd043a09168d77a2266bf046",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("cf36c997740d0a975922ae6f00d2f01803df3d7b0b4bb16c36e9f5320fd948cd",): "emulated"},
+    ("rmsnorm", "base"): {("7397aac08e1ec6f2298deb88cba1b5f77b283e84c8c7af6b4f0306ea8740ff3a",): "emulated"},
+}

@@ -56,3 +56,10 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("gemm_f16", "base"): {("39c5db2e32ef11700ca9b4d15df781acd94b28475da9a6c094ada3859f339e25",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("a5832b8e8ec6feb7fdd3efc19e72a5d44de5e2a654e0ad81feb7c71b4b46419d",): "emulated"},
+    ("rmsnorm", "base"): {("b69860b85d5a6c402441647c7fd9e53b6a5e48cc39757e41e2db79c0849ab4a6",): "emulated"},
+}

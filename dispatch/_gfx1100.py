@@ -66,3 +66,11 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("gemm_f16", "base"): {("adc016154a964685fbb6946180d34bd5b67208cc021c43bb31682fd8ce337645",): "emulated"},
+    ("gemm_f16", "wmma_gfx11"): {("3dc6d007f44ca5391bf01df48c22a88ebfafdd5d71c1e658545b9588676f7ce0",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("d608a14fcb818ea17bf81207998f703501893c5746776cc0d82b7726072e7d27",): "emulated"},
+    ("rmsnorm", "base"): {("970ac345f4e6fb9402d0ac3de81c999ad997334d4250d96b077cc7107111e0e0",): "emulated"},
+}

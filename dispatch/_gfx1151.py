@@ -66,3 +66,11 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("gemm_f16", "base"): {("679e412809c500a2ae7b27d59fcfd9e971ef0845b4b2534aeb86eede07decdcc",): "emulated"},
+    ("gemm_f16", "wmma_gfx11"): {("a901b717d89b0c1cc3178e9b5f70a1f3a0a27b01e4c5a45b7b8794736b8dbefa",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("bf5c0250f0ca52a6586eff003abfb91078fb4afd3490bd90b6d48ed4724d8ee5",): "emulated"},
+    ("rmsnorm", "base"): {("dfce5b86d9209f3a6544c08477c11ae68eadee0257ac92afcbe7c52d8408968d",): "emulated"},
+}

@@ -66,3 +66,11 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("gemm_f16", "base"): {("0ac6dc07612a941dcf215739185ce946964997225b66fb7f5696ba81d5b5da4a",): "emulated"},
+    ("gemm_f16", "wmma_gfx12"): {("e55814ff4495ec2dc5770707c925269e50cbe2ab25c8f06dc4be631cc4b18a08",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("aa2c178f3d4ea46b4573e12c5017d23dc8aa946ff5b60810a2ff31918fba16a9",): "emulated"},
+    ("rmsnorm", "base"): {("23d6fdeef360f01d06cce09be9f28565dca9cdd532db2ea23dc26337b0106e77",): "emulated"},
+}

@@ -66,3 +66,11 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("gemm_f16", "base"): {("49029078dedc4327a99f1cb5f64a25d25434f1017f3f54f8761b17ac4a8b8d27",): "emulated"},
+    ("gemm_f16", "wmma_gfx12"): {("65fd0f1995d0ffbefa2911f2768224341a19b5bc7e161ff6dbcc95f9cc38bf7e",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("8b4a07faddec22fc901738105f12dbacbdddff77929f59e332dd7bd43e372bdb",): "emulated"},
+    ("rmsnorm", "base"): {("1e3c1d0fdffe7965c1a1042afd4f7f450f1caf6d00f1b4586696896d48648af4",): "emulated"},
+}

@@ -60,3 +60,11 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("gemm_f16", "base"): {("295c85e725f2375e2f20bc93c7b7d39c96b899c69441bcc44e1d20a89e784622",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("a6b08e017770f1e1b0ccc5d4e068af04bcfdaf6549f4e6e3e502b57039d63838",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("b1b931bcfbeb1addde951d5931ad918a98fac5dec651eb91f80037a1c5906486",): "emulated"},
+    ("rmsnorm", "base"): {("1ba3ff8c117fe2b1e2e26ac0a155fd9cdd8b6d709835d383901b2afd766f61a6",): "emulated"},
+}

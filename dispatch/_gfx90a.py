@@ -70,3 +70,12 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("gemm_f16", "base"): {("6b405e981b4a1521b4f3c7e8ef3692d27b403d6251c87075b2fc4eaac8f52110",): "emulated"},
+    ("gemm_f16", "mfma"): {("5f2ee8145510950ac1de88278394dab3212f1dc5c4a5113ab56c3a341c88b023",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("b01be93d3a2f7ad8ec72da557d532505a28b0976f9b0b77f47efeb743eb4270f",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("640edc9dce2a70330170a546418d89564d0ed743df6754987c315f859bc7ee10",): "emulated"},
+    ("rmsnorm", "base"): {("a6f51b46f75965cc837be6cbb1752d6bbe912fbda93278716ef8c8465f468420",): "emulated"},
+}

@@ -70,3 +70,12 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("gemm_f16", "base"): {("7310e934be2ef0fcbddc2c3da3cf24be72508a96357c65b4ad6968da86b2e745",): "emulated"},
+    ("gemm_f16", "mfma"): {("aa76f04d4ba5d551b0388395c57aa01b036e277cf25453cd963d7d0d6657ff05",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("b21fef0797b0ce7951e259d49edffe8ec47fe9f6b3fc4ea713e83ea481d9a3ab",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("f01c3ed2287e22633c66467ed0cc3336e5ff39010c88165cf9a53bd9542ea92c",): "emulated"},
+    ("rmsnorm", "base"): {("fe8afcd9163e63cf4a602537998e400a394a94c0dd8edbb1ab508b865cba0db6",): "emulated"},
+}

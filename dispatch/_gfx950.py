@@ -70,3 +70,12 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("gemm_f16", "base"): {("16b76d73ac3477326d347d2cf73d6ca6aecb206ea40fa77dcdfaa79fbc1f4482",): "emulated"},
+    ("gemm_f16", "mfma"): {("c3ed09b3251c559a326cbc5b9ee0ac0012b602f99bc0fd69ecbc2cfcc6725589",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("769bd4cf976c5741d5c81fcc740e170b0a3c0ed29faa10c10196af0945487737",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("e4161b4b17f145b6951d6f7a94c889a833ed39187621c80ce869dbafe8ff381d",): "emulated"},
+    ("rmsnorm", "base"): {("bd6c5256b41d38e0a96081ee6622cc14fecf27271a6494e3e540958c3fa0db03",): "emulated"},
+}

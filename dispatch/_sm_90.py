@@ -56,3 +56,10 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("gemm_f16", "base"): {("c18ddbd93cc2feaf240cab4ca28e0a68ede66d37295be964df4290aa601471fe",): "hardware"},
+    ("gemv_hfq4g256", "base"): {("d16b15e90beb07af5b476ed6084caa4dc3a47777c92cf2587b83170eaf27a8e1",): "hardware"},
+    ("rmsnorm", "base"): {("d5275b02066e0d07f9f29f98050e336548d263e5625448f29984653f231f199b",): "hardware"},
+}

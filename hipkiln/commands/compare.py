@@ -52,8 +52,9 @@ def run(options: argparse.Namespace) -> int:
                 return SKIP
         for part, wanted in enumerate((options.arch, options.kernel)):
             known = {cell[part] for snapshot in snapshots for cell in snapshot.routes}
+            others = {name for snapshot in snapshots for name in snapshot.names[part]}
             for name in sorted(set(wanted) - known):
-                print(f"neither revision builds {name!r} here{suggest(name, known)}", file=sys.stderr)
+                print(f"neither revision builds {name!r} here{suggest(name, others - {name})}", file=sys.stderr)
                 return ABORT
         try:
             return _Report(roots, snapshots, gpus, budget, options.lines).show(options.strict)

@@ -7,9 +7,12 @@ from pathlib import Path
 from hipkiln import project, targets
 from hipkiln.build.builder import Builder, Unit
 from hipkiln.errors import KilnError, suggest
+from hipkiln.evidence import levels
 from hipkiln.plan import planner
 from hipkiln.plan.model import Candidate, Cell, Launch
 from hipkiln.project import Project
+from hipkiln.runtime import tuned
+from hipkiln.runtime.tuned import Winners
 from hipkiln.spec.load import find_root
 
 
@@ -59,15 +62,17 @@ def _lines(loaded: Project, cell: Cell, scalars: Mapping[str, float]) -> Iterato
         return
     if cell.assume:
         yield f"  assumes {cell.assume}"
+    records = levels.winners(loaded.baselines, cell)
     yield "\nRoutes, the first that applies:"
+    yield from (f"  {line}" for line in levels.described(records))
     yield from (
         f"  {route.name}: {f'if {route.condition}' if route.condition else 'any shape'}" for route in cell.routes
     )
     if scalars:
-        yield f"\nThis call: {_taken(cell, scalars)}"
+        yield f"\nThis call: {_taken(cell, records, scalars)}"
     others = {name: f"not built, because {reason}" for name, reason in cell.skipped.items()}
     for candidate in cell.candidates:
-        if candidate not in cell.routes:
+        if candidate not in levels.routed(loaded.baselines, cell):
             reason = candidate.unrouted or "earlier routes take every shape that it could"
             others[candidate.name] = f"built but not routed, because {reason}"
     if others:
@@ -81,9 +86,22 @@ def _lines(loaded: Project, cell: Cell, scalars: Mapping[str, float]) -> Iterato
         yield f"  {_state(builder, cell, candidate)}"
 
 
-def _taken(cell: Cell, scalars: Mapping[str, float]) -> str:
+def _taken(cell: Cell, records: Winners, scalars: Mapping[str, float]) -> str:
     if cell.assume and cell.assume.fold(scalars).constant is False:
         return f"no route, because the kernel assumes {cell.assume}"
+    if unknown := {name for rows in records.values() for _, box in rows for name in box} - scalars.keys():
+        return f"it depends on {', '.join(sorted(unknown))}"
+    answers = []
+    for device, _ in records:
+        name = tuned.winner(records, device, scalars)[0]
+        if winner := next((candidate for candidate in cell.candidates if candidate.name == name), None):
+            left = winner.when and winner.when.fold(scalars)
+            if left is None or left.names or left.constant:
+                answers.append(f"{name}, as tuned on {device}" + f", if {left}" * bool(left and left.names))
+    return "; ".join(answers) or _listed(cell, scalars)
+
+
+def _listed(cell: Cell, scalars: Mapping[str, float]) -> str:
     for route in cell.routes:
         left = route.condition and route.condition.fold(scalars)
         if left and left.names:

@@ -24,6 +24,19 @@ def winners(baselines: Baselines, cell: Cell) -> Winners:
     return dict(found)
 
 
+def described(records: Winners) -> list[str]:
+    def limits(name: str, start: float | None, end: float | None) -> str:
+        return f"{start} <= " * (start is not None) + name + f" < {end}" * (end is not None)
+
+    return list(
+        dict.fromkeys(
+            f"{variant} for {' and '.join(limits(k, *v) for k, v in box.items()) or 'any shape'}, as tuned on {device}"
+            for (device, _), rows in records.items()
+            for variant, box in rows
+        )
+    )
+
+
 def routed(baselines: Baselines, cell: Cell) -> list[Candidate]:
     """The candidates that some call on some device takes."""
     names = {name for rows in winners(baselines, cell).values() for name, _ in rows}

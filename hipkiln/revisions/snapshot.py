@@ -31,6 +31,7 @@ class Snapshot(NamedTuple):
     built: Mapping[Names, Built]
     unbuilt: Mapping[str, str]  # archs and units, each with the reason
     skipped: Mapping[str, str]  # the optional archs that have no compiler here
+    names: tuple[Sequence[str], Sequence[str]]  # of all archs and of all kernels
 
 
 class Tried(NamedTuple):
@@ -70,7 +71,7 @@ def build(project: Project, archs: Collection[str], kernels: Collection[str]) ->
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         found = {unit.names: made for unit, made in zip(units, pool.map(built, units), strict=True) if made}
     routes = {(cell.arch.name, cell.kernel.name): _routes(project, cell) for cell in cells if not cell.excluded}
-    return Snapshot(routes, found, unbuilt | builder.failures, skipped)
+    return Snapshot(routes, found, unbuilt | builder.failures, skipped, ([*project.plan], [*project.spec.kernels]))
 
 
 def run(project: Project, names: Collection[Names], cells: Collection[tuple[str, str]], gpus: Sequence[Gpu]) -> Tried:
@@ -101,9 +102,5 @@ def run(project: Project, names: Collection[Names], cells: Collection[tuple[str,
 
 
 def _routes(project: Project, cell: Cell) -> list[str]:
-    tuned = [
-        f"{name} for {ranges or 'any shape'}, as tuned on {device}"
-        for (device, _), rows in levels.winners(project.baselines, cell).items()
-        for name, ranges in rows
-    ]
+    tuned = levels.described(levels.winners(project.baselines, cell))
     return [*tuned, *(f"{route.name} if {route.condition}" if route.condition else route.name for route in cell.routes)]
