@@ -25,9 +25,20 @@ _library = _Library(
         "sm_90": (),
     },
     kernels={
+        "attention": ("query", "keys", "values", "y", "kv_heads", "group", "length", "dim"),
+        "gate_up_hfq4g256": ("gate", "up", "x", "y", "m", "k"),
         "gemm_f16": ("a", "b", "c", "m", "n", "k"),
+        "gemm_hfq4g256": ("a", "x", "y", "m", "k", "batch"),
         "gemv_hfq4g256": ("a", "x", "y", "m", "k"),
+        "gemv_hfq4g256_residual": ("a", "x", "y", "m", "k"),
+        "pyfr_p2_hex_m0": ("b", "c", "n", "ldb", "ldc"),
+        "pyfr_p2_hex_m0_f32": ("b", "c", "n", "ldb", "ldc"),
+        "pyfr_p3_tet_m3": ("b", "c", "n", "ldb", "ldc"),
+        "pyfr_p4_tet_m132": ("b", "c", "n", "ldb", "ldc"),
+        "qkv_hfq4g256": ("wq", "wk", "wv", "x", "query", "key", "value", "m_q", "m_kv", "k"),
         "rmsnorm": ("x", "weight", "y", "rows", "cols", "eps"),
+        "rope": ("x", "tokens", "heads", "dim", "start", "theta"),
+        "softmax": ("x", "y", "rows", "cols"),
     },
 )
 ARCHS = (*_library.archs,)
@@ -39,12 +50,51 @@ require_admitted = _library.require_admitted
 _launchers = _library.launchers
 
 
+def attention(
+    query: object,
+    keys: object,
+    values: object,
+    y: object,
+    kv_heads: int | None = None,
+    group: int | None = None,
+    length: int | None = None,
+    dim: int | None = None,
+    *,
+    stream: object = None,
+    variant: str | None = None,
+    device: str | None = None,
+    scratch: dict[str, object] | None = None,
+) -> None:
+    """query: f32[kv_heads, group, dim]; keys: f32[length, kv_heads, dim]; values: f32[length, kv_heads, dim]; y: out f32[kv_heads, group, dim]"""
+    _launchers["attention"].launch((kv_heads, group, length, dim, stream, variant, device, scratch), query, keys, values, y)
+
+
+def gate_up_hfq4g256(
+    gate: object, up: object, x: object, y: object, m: int | None = None, k: int | None = None,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """gate: u8[m, k // 256 * 136]; up: u8[m, k // 256 * 136]; x: f32[k]; y: out f32[m]"""
+    _launchers["gate_up_hfq4g256"].launch((m, k, stream, variant, device, None), gate, up, x, y)
+
+
 def gemm_f16(
     a: object, b: object, c: object, m: int | None = None, n: int | None = None, k: int | None = None,
     *, stream: object = None, variant: str | None = None, device: str | None = None,
 ) -> None:
     """a: f16[m, k]; b: f16[n, k]; c: out f32[m, n]"""
     _launchers["gemm_f16"].launch((m, n, k, stream, variant, device, None), a, b, c)
+
+
+def gemm_hfq4g256(
+    a: object, x: object, y: object, m: int | None = None, k: int | None = None, batch: int | None = None,
+    *,
+    stream: object = None,
+    variant: str | None = None,
+    device: str | None = None,
+    scratch: dict[str, object] | None = None,
+) -> None:
+    """a: u8[m, k // 256 * 136]; x: f16[batch, k]; y: out f32[batch, m]"""
+    _launchers["gemm_hfq4g256"].launch((m, k, batch, stream, variant, device, scratch), a, x, y)
 
 
 def gemv_hfq4g256(
@@ -55,9 +105,87 @@ def gemv_hfq4g256(
     _launchers["gemv_hfq4g256"].launch((m, k, stream, variant, device, None), a, x, y)
 
 
+def gemv_hfq4g256_residual(
+    a: object, x: object, y: object, m: int | None = None, k: int | None = None,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """a: u8[m, k // 256 * 136]; x: f32[k]; y: inout f32[m]"""
+    _launchers["gemv_hfq4g256_residual"].launch((m, k, stream, variant, device, None), a, x, y)
+
+
+def pyfr_p2_hex_m0(
+    b: object, c: object, n: int | None = None, ldb: int | None = None, ldc: int | None = None,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """b: f64[27, n]; c: out f64[54, n]"""
+    _launchers["pyfr_p2_hex_m0"].launch((n, ldb, ldc, stream, variant, device, None), b, c)
+
+
+def pyfr_p2_hex_m0_f32(
+    b: object, c: object, n: int | None = None, ldb: int | None = None, ldc: int | None = None,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """b: f32[27, n]; c: out f32[54, n]"""
+    _launchers["pyfr_p2_hex_m0_f32"].launch((n, ldb, ldc, stream, variant, device, None), b, c)
+
+
+def pyfr_p3_tet_m3(
+    b: object, c: object, n: int | None = None, ldb: int | None = None, ldc: int | None = None,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """b: f64[40, n]; c: inout f64[20, n]"""
+    _launchers["pyfr_p3_tet_m3"].launch((n, ldb, ldc, stream, variant, device, None), b, c)
+
+
+def pyfr_p4_tet_m132(
+    b: object, c: object, n: int | None = None, ldb: int | None = None, ldc: int | None = None,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """b: f64[105, n]; c: out f64[35, n]"""
+    _launchers["pyfr_p4_tet_m132"].launch((n, ldb, ldc, stream, variant, device, None), b, c)
+
+
+def qkv_hfq4g256(
+    wq: object,
+    wk: object,
+    wv: object,
+    x: object,
+    query: object,
+    key: object,
+    value: object,
+    m_q: int | None = None,
+    m_kv: int | None = None,
+    k: int | None = None,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """wq: u8[m_q, k // 256 * 136]; wk: u8[m_kv, k // 256 * 136]; wv: u8[m_kv, k // 256 * 136]; x: f32[k]; query: out f32[m_q]; key: out f32[m_kv]; value: out f32[m_kv]"""
+    _launchers["qkv_hfq4g256"].launch((m_q, m_kv, k, stream, variant, device, None), wq, wk, wv, x, query, key, value)
+
+
 def rmsnorm(
     x: object, weight: object, y: object, rows: int | None = None, cols: int | None = None, eps: float = 1e-05,
     *, stream: object = None, variant: str | None = None, device: str | None = None,
 ) -> None:
     """x: f32[rows, cols]; weight: f32[cols]; y: out f32[rows, cols]"""
     _launchers["rmsnorm"].launch((rows, cols, eps, stream, variant, device, None), x, weight, y)
+
+
+def rope(
+    x: object,
+    tokens: int | None = None,
+    heads: int | None = None,
+    dim: int | None = None,
+    start: int = 0,
+    theta: float = 10000.0,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """x: inout f32[tokens, heads, dim]"""
+    _launchers["rope"].launch((tokens, heads, dim, start, theta, stream, variant, device, None), x)
+
+
+def softmax(
+    x: object, y: object, rows: int | None = None, cols: int | None = None,
+    *, stream: object = None, variant: str | None = None, device: str | None = None,
+) -> None:
+    """x: f32[rows, cols]; y: out f32[rows, cols]"""
+    _launchers["softmax"].launch((rows, cols, stream, variant, device, None), x, y)

@@ -3,8 +3,71 @@
 # ruff: noqa: E501, E741, RUF100, SIM102, SIM201, SIM202, SIM208, SIM300
 """The routes on gfx942."""
 
-from hipkiln.runtime import Formula, Launch, Route, Scalars
-from hipkiln.runtime.functions import aligned, cdiv
+from hipkiln.runtime import Buffer, Formula, Launch, Route, Scalars
+from hipkiln.runtime.functions import aligned, cdiv, next_pow2
+
+_attention_routes = {
+    "dim128": Route(
+        "dim128",
+        Launch("attention.dim128@1.hsaco", "attend", grid=lambda group, kv_heads, length: (cdiv(length, 64), kv_heads, cdiv(group, 4)), block=(128,), passed=lambda dim, group, keys, kv_heads, length, partial, query, stats, values: (query, keys, values, partial, stats, kv_heads, group, length, dim)),
+        Launch("attention.dim128@2.hsaco", "merge", grid=lambda group, kv_heads: (kv_heads * group,), block=lambda dim: (cdiv(dim, 64) * 64,), passed=lambda dim, length, partial, stats, y: (partial, stats, y, cdiv(length, 64), dim)),
+        when=Formula(lambda dim: dim <= 128, "dim <= 128"),
+        scratch={"partial": Buffer("f32", lambda dim, group, kv_heads, length: (kv_heads * group, cdiv(length, 64), dim)), "stats": Buffer("f32", lambda group, kv_heads, length: (kv_heads * group, cdiv(length, 64), 2))},
+    ),
+    "base": Route(
+        "base",
+        Launch("attention.base@1.hsaco", "attend", grid=lambda group, kv_heads, length: (cdiv(length, 64), kv_heads, cdiv(group, 4)), block=(128,), passed=lambda dim, group, keys, kv_heads, length, partial, query, stats, values: (query, keys, values, partial, stats, kv_heads, group, length, dim)),
+        Launch("attention.base@2.hsaco", "merge", grid=lambda group, kv_heads: (kv_heads * group,), block=lambda dim: (cdiv(dim, 64) * 64,), passed=lambda dim, length, partial, stats, y: (partial, stats, y, cdiv(length, 64), dim)),
+        scratch={"partial": Buffer("f32", lambda dim, group, kv_heads, length: (kv_heads * group, cdiv(length, 64), dim)), "stats": Buffer("f32", lambda group, kv_heads, length: (kv_heads * group, cdiv(length, 64), 2))},
+    ),
+}
+
+
+def _attention_select(_given: Scalars) -> Route | None:
+    dim = _given["dim"]
+    keys = _given.get("keys")
+    query = _given.get("query")
+    values = _given.get("values")
+    if not (dim % 4 == 0):
+        return None
+    if not (dim <= 256):
+        return None
+    if query is not None and not (aligned(query, 16)):
+        return None
+    if keys is not None and not (aligned(keys, 16)):
+        return None
+    if values is not None and not (aligned(values, 16)):
+        return None
+    if dim <= 128:
+        return _attention_routes["dim128"]
+    return _attention_routes["base"]
+
+
+_gate_up_hfq4g256_routes = {
+    "base": Route(
+        "base",
+        Launch("gate_up_hfq4g256.base.hsaco", "gate_up_hfq4g256", grid=lambda m: (cdiv(m, 4),), block=(128,)),
+    ),
+}
+
+
+def _gate_up_hfq4g256_select(_given: Scalars) -> Route | None:
+    gate = _given.get("gate")
+    k = _given.get("k")
+    up = _given.get("up")
+    x = _given.get("x")
+    if k is not None and not (k % 256 == 0):
+        return None
+    if k is not None and not (k <= 16777216):
+        return None
+    if gate is not None and not (aligned(gate, 8)):
+        return None
+    if up is not None and not (aligned(up, 8)):
+        return None
+    if x is not None and not (aligned(x, 16)):
+        return None
+    return _gate_up_hfq4g256_routes["base"]
+
 
 _gemm_f16_routes = {
     "mfma": Route(
@@ -28,27 +91,241 @@ def _gemm_f16_select(_given: Scalars) -> Route | None:
     return _gemm_f16_routes["base"]
 
 
+_gemm_hfq4g256_routes = {
+    "mfma_split": Route(
+        "mfma_split",
+        Launch("gemm_hfq4g256.mfma_split@1.hsaco", "gemm_hfq4g256", grid=lambda batch, k, m: (cdiv(m, 64), cdiv(batch, 16), min(k // 256, 4)), block=(256,), lds=17152, passed=lambda a, batch, k, m, slices, x: (a, x, slices, m, k, batch)),
+        Launch("gemm_hfq4g256.mfma_split@2.hsaco", "add_slices", grid=lambda batch, m: (cdiv(batch * m, 256),), block=(256,), lds=0, passed=lambda batch, k, m, slices, y: (slices, y, min(k // 256, 4), batch * m)),
+        scratch={"slices": Buffer("f32", lambda batch, k, m: (min(k // 256, 4), batch, m))},
+    ),
+    "mfma": Route(
+        "mfma",
+        Launch("gemm_hfq4g256.mfma.hsaco", "gemm_hfq4g256", grid=lambda batch, m: (cdiv(m, 64), cdiv(batch, 64)), block=(256,), lds=42496),
+    ),
+    "dot2": Route(
+        "dot2",
+        Launch("gemm_hfq4g256.dot2.hsaco", "gemm_hfq4g256", grid=lambda batch, m: (cdiv(m, 64), cdiv(batch, 16)), block=(256,), lds=17152),
+    ),
+    "base": Route(
+        "base",
+        Launch("gemm_hfq4g256.base.hsaco", "gemm_hfq4g256", grid=lambda batch, m: (cdiv(m, 64), cdiv(batch, 16)), block=(256,), lds=17152),
+    ),
+}
+
+
+def _gemm_hfq4g256_select(_given: Scalars) -> Route | None:
+    a = _given.get("a")
+    batch = _given["batch"]
+    k = _given.get("k")
+    x = _given.get("x")
+    if k is not None and not (k % 256 == 0):
+        return None
+    if k is not None and not (k <= 16777216):
+        return None
+    if a is not None and not (aligned(a, 8)):
+        return None
+    if x is not None and not (aligned(x, 16)):
+        return None
+    if batch <= 64:
+        return _gemm_hfq4g256_routes["mfma_split"]
+    return _gemm_hfq4g256_routes["mfma"]
+
+
 _gemv_hfq4g256_routes = {
     "wave64": Route(
         "wave64",
-        Launch("gemv_hfq4g256.wave64.hsaco", "gemv_hfq4g256", grid=lambda m: (cdiv(m, 2),), block=(64,)),
+        Launch("gemv_hfq4g256.wave64.hsaco", "gemv_hfq4g256", grid=lambda m: (cdiv(m, 8),), block=(128,)),
     ),
-    "base": Route("base", Launch("gemv_hfq4g256.base.hsaco", "gemv_hfq4g256", grid=lambda m: (m,), block=(32,))),
+    "base": Route(
+        "base",
+        Launch("gemv_hfq4g256.base.hsaco", "gemv_hfq4g256", grid=lambda m: (cdiv(m, 8),), block=(128,)),
+    ),
+    "rows16": Route(
+        "rows16",
+        Launch("gemv_hfq4g256.rows16.hsaco", "gemv_hfq4g256", grid=lambda m: (cdiv(m, 16),), block=(128,)),
+    ),
+    "deep": Route(
+        "deep",
+        Launch("gemv_hfq4g256.deep.hsaco", "gemv_hfq4g256", grid=lambda m: (cdiv(m, 8),), block=(64,)),
+    ),
+    "many_waves": Route(
+        "many_waves",
+        Launch("gemv_hfq4g256.many_waves.hsaco", "gemv_hfq4g256", grid=lambda m: (cdiv(m, 8),), block=(256,)),
+    ),
 }
 
 
 def _gemv_hfq4g256_select(_given: Scalars) -> Route | None:
     a = _given.get("a")
     k = _given.get("k")
+    x = _given.get("x")
     if k is not None and not (k % 256 == 0):
         return None
-    if a is not None and not (aligned(a, 4)):
+    if k is not None and not (k <= 16777216):
+        return None
+    if a is not None and not (aligned(a, 8)):
+        return None
+    if x is not None and not (aligned(x, 16)):
         return None
     return _gemv_hfq4g256_routes["wave64"]
 
 
+_gemv_hfq4g256_residual_routes = {
+    "base": Route(
+        "base",
+        Launch("gemv_hfq4g256_residual.base.hsaco", "gemv_hfq4g256", grid=lambda m: (cdiv(m, 8),), block=(128,)),
+    ),
+}
+
+
+def _gemv_hfq4g256_residual_select(_given: Scalars) -> Route | None:
+    a = _given.get("a")
+    k = _given.get("k")
+    x = _given.get("x")
+    if k is not None and not (k % 256 == 0):
+        return None
+    if k is not None and not (k <= 16777216):
+        return None
+    if a is not None and not (aligned(a, 8)):
+        return None
+    if x is not None and not (aligned(x, 16)):
+        return None
+    return _gemv_hfq4g256_residual_routes["base"]
+
+
+_pyfr_p2_hex_m0_routes = {
+    "cstream_msplit4_lds_w1x64": Route(
+        "cstream_msplit4_lds_w1x64",
+        Launch("pyfr_p2_hex_m0.cstream_msplit4_lds_w1x64.hsaco", "multiply", grid=lambda n: (cdiv(n, 64) * 1,), block=(64, 4), lds=13824),
+    ),
+    "cstream_msplit2_lds_w2x64": Route(
+        "cstream_msplit2_lds_w2x64",
+        Launch("pyfr_p2_hex_m0.cstream_msplit2_lds_w2x64.hsaco", "multiply", grid=lambda n: (cdiv(n, 128) * 1,), block=(64, 2), lds=27648),
+        when=Formula(lambda b, c, ldb, ldc, n: n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16), "n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16)"),
+    ),
+}
+
+
+def _pyfr_p2_hex_m0_select(_given: Scalars) -> Route | None:
+    return _pyfr_p2_hex_m0_routes["cstream_msplit4_lds_w1x64"]
+
+
+_pyfr_p2_hex_m0_f32_routes = {
+    "cstream_msplit4_lds_w1x64": Route(
+        "cstream_msplit4_lds_w1x64",
+        Launch("pyfr_p2_hex_m0_f32.cstream_msplit4_lds_w1x64.hsaco", "multiply", grid=lambda n: (cdiv(n, 64) * 1,), block=(64, 4), lds=6912),
+    ),
+    "cstream_msplit2_lds_w4x64": Route(
+        "cstream_msplit2_lds_w4x64",
+        Launch("pyfr_p2_hex_m0_f32.cstream_msplit2_lds_w4x64.hsaco", "multiply", grid=lambda n: (cdiv(n, 256) * 1,), block=(64, 2), lds=27648),
+        when=Formula(lambda b, c, ldb, ldc, n: n % 4 == 0 and ldb % 4 == 0 and (ldc % 4 == 0) and aligned(b, 16) and aligned(c, 16), "n % 4 == 0 and ldb % 4 == 0 and (ldc % 4 == 0) and aligned(b, 16) and aligned(c, 16)"),
+    ),
+}
+
+
+def _pyfr_p2_hex_m0_f32_select(_given: Scalars) -> Route | None:
+    return _pyfr_p2_hex_m0_f32_routes["cstream_msplit4_lds_w1x64"]
+
+
+_pyfr_p3_tet_m3_routes = {
+    "bstream_msplit4_lds_w1x64": Route(
+        "bstream_msplit4_lds_w1x64",
+        Launch("pyfr_p3_tet_m3.bstream_msplit4_lds_w1x64.hsaco", "multiply", grid=lambda n: (cdiv(n, 64) * 1,), block=(64, 4), lds=20480),
+    ),
+    "cstream_ksplit4_w1x64": Route(
+        "cstream_ksplit4_w1x64",
+        Launch("pyfr_p3_tet_m3.cstream_ksplit4_w1x64.hsaco", "multiply", grid=lambda n: (cdiv(n, 64) * 1,), block=(64, 4), lds=40960),
+    ),
+    "bstream_msplit2_lds_w2x64": Route(
+        "bstream_msplit2_lds_w2x64",
+        Launch("pyfr_p3_tet_m3.bstream_msplit2_lds_w2x64.hsaco", "multiply", grid=lambda n: (cdiv(n, 128) * 1,), block=(64, 2), lds=40960),
+        when=Formula(lambda b, c, ldb, ldc, n: n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16), "n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16)"),
+    ),
+    "mfma_kblock40_msplit2_w2x1": Route(
+        "mfma_kblock40_msplit2_w2x1",
+        Launch("pyfr_p3_tet_m3.mfma_kblock40_msplit2_w2x1.hsaco", "multiply", grid=lambda n: (cdiv(n, 64),), block=(64, 2, 2), lds=20480, passed=lambda a, b, c, ldb, ldc, n: (b, c, n, ldb, ldc, a)),
+        when=Formula(lambda b, c, ldb, ldc, n: n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16), "n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16)"),
+        constants=("a",),
+    ),
+    "mfma_kblock40_msplit2_w1x2": Route(
+        "mfma_kblock40_msplit2_w1x2",
+        Launch("pyfr_p3_tet_m3.mfma_kblock40_msplit2_w1x2.hsaco", "multiply", grid=lambda n: (cdiv(n, 64),), block=(64, 2, 1), lds=20480, passed=lambda a, b, c, ldb, ldc, n: (b, c, n, ldb, ldc, a)),
+        when=Formula(lambda b, c, ldb, ldc, n: n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16), "n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16)"),
+        constants=("a",),
+    ),
+}
+
+
+def _pyfr_p3_tet_m3_select(_given: Scalars) -> Route | None:
+    return _pyfr_p3_tet_m3_routes["bstream_msplit4_lds_w1x64"]
+
+
+_pyfr_p4_tet_m132_routes = {
+    "mfma_kblock108_msplit3_w1x1": Route(
+        "mfma_kblock108_msplit3_w1x1",
+        Launch("pyfr_p4_tet_m132.mfma_kblock108_msplit3_w1x1.hsaco", "multiply", grid=lambda n: (cdiv(n, 32),), block=(64, 3, 1), lds=27648, passed=lambda a, b, c, ldb, ldc, n: (b, c, n, ldb, ldc, a)),
+        when=Formula(lambda b, c, ldb, ldc, n: n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16), "n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16)"),
+        constants=("a",),
+    ),
+    "mfma_kblock36_msplit3_w1x2": Route(
+        "mfma_kblock36_msplit3_w1x2",
+        Launch("pyfr_p4_tet_m132.mfma_kblock36_msplit3_w1x2.hsaco", "multiply", grid=lambda n: (cdiv(n, 64),), block=(64, 3, 1), lds=18432, passed=lambda a, b, c, ldb, ldc, n: (b, c, n, ldb, ldc, a)),
+        when=Formula(lambda b, c, ldb, ldc, n: n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16), "n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16)"),
+        constants=("a",),
+    ),
+    "looped8_w1": Route(
+        "looped8_w1",
+        Launch("pyfr_p4_tet_m132.looped8_w1.hsaco", "multiply", grid=lambda n: (cdiv(n, 256) * 5,), block=(256,), passed=lambda b, c, index, ldb, ldc, n, values: (b, c, n, ldb, ldc, index, values)),
+        constants=("index", "values"),
+    ),
+}
+
+
+def _pyfr_p4_tet_m132_select(_given: Scalars) -> Route | None:
+    b = _given["b"]
+    c = _given["c"]
+    ldb = _given["ldb"]
+    ldc = _given["ldc"]
+    n = _given["n"]
+    if n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16):
+        return _pyfr_p4_tet_m132_routes["mfma_kblock108_msplit3_w1x1"]
+    return _pyfr_p4_tet_m132_routes["looped8_w1"]
+
+
+_qkv_hfq4g256_routes = {
+    "base": Route(
+        "base",
+        Launch("qkv_hfq4g256.base.hsaco", "qkv_hfq4g256", grid=lambda m_kv, m_q: (cdiv(m_q, 8) + 2 * cdiv(m_kv, 8),), block=(128,)),
+    ),
+}
+
+
+def _qkv_hfq4g256_select(_given: Scalars) -> Route | None:
+    k = _given.get("k")
+    wk = _given.get("wk")
+    wq = _given.get("wq")
+    wv = _given.get("wv")
+    x = _given.get("x")
+    if k is not None and not (k % 256 == 0):
+        return None
+    if k is not None and not (k <= 16777216):
+        return None
+    if wq is not None and not (aligned(wq, 8)):
+        return None
+    if wk is not None and not (aligned(wk, 8)):
+        return None
+    if wv is not None and not (aligned(wv, 8)):
+        return None
+    if x is not None and not (aligned(x, 16)):
+        return None
+    return _qkv_hfq4g256_routes["base"]
+
+
 _rmsnorm_routes = {
-    "base": Route("base", Launch("rmsnorm.base.hsaco", "rmsnorm", grid=lambda rows: (rows,), block=(256,))),
+    "base": Route(
+        "base",
+        Launch("rmsnorm.base.hsaco", "rmsnorm", grid=lambda rows: (rows,), block=lambda cols: (min(1024, max(64, next_pow2(cdiv(cols, 32)))),)),
+    ),
 }
 
 
@@ -56,26 +333,72 @@ def _rmsnorm_select(_given: Scalars) -> Route | None:
     return _rmsnorm_routes["base"]
 
 
+_rope_routes = {
+    "base": Route(
+        "base",
+        Launch("rope.base.hsaco", "rope", grid=lambda dim, tokens: (tokens, cdiv(dim, 128)), block=(64, 4)),
+    ),
+}
+
+
+def _rope_select(_given: Scalars) -> Route | None:
+    dim = _given.get("dim")
+    if dim is not None and not (dim % 2 == 0):
+        return None
+    return _rope_routes["base"]
+
+
+_softmax_routes = {
+    "base": Route(
+        "base",
+        Launch("softmax.base.hsaco", "softmax", grid=lambda rows: (rows,), block=lambda cols: (min(1024, max(64, next_pow2(cdiv(cols, 32)))),)),
+    ),
+}
+
+
+def _softmax_select(_given: Scalars) -> Route | None:
+    return _softmax_routes["base"]
+
+
 ROUTES: dict[str, dict[str, Route]] = {
+    "attention": _attention_routes,
+    "gate_up_hfq4g256": _gate_up_hfq4g256_routes,
     "gemm_f16": _gemm_f16_routes,
+    "gemm_hfq4g256": _gemm_hfq4g256_routes,
     "gemv_hfq4g256": _gemv_hfq4g256_routes,
+    "gemv_hfq4g256_residual": _gemv_hfq4g256_residual_routes,
+    "pyfr_p2_hex_m0": _pyfr_p2_hex_m0_routes,
+    "pyfr_p2_hex_m0_f32": _pyfr_p2_hex_m0_f32_routes,
+    "pyfr_p3_tet_m3": _pyfr_p3_tet_m3_routes,
+    "pyfr_p4_tet_m132": _pyfr_p4_tet_m132_routes,
+    "qkv_hfq4g256": _qkv_hfq4g256_routes,
     "rmsnorm": _rmsnorm_routes,
+    "rope": _rope_routes,
+    "softmax": _softmax_routes,
 }
 SELECTORS: dict[str, object] = {
+    "attention": _attention_select,
+    "gate_up_hfq4g256": _gate_up_hfq4g256_select,
     "gemm_f16": _gemm_f16_select,
+    "gemm_hfq4g256": _gemm_hfq4g256_select,
     "gemv_hfq4g256": _gemv_hfq4g256_select,
+    "gemv_hfq4g256_residual": _gemv_hfq4g256_residual_select,
+    "pyfr_p2_hex_m0": _pyfr_p2_hex_m0_select,
+    "pyfr_p2_hex_m0_f32": _pyfr_p2_hex_m0_f32_select,
+    "pyfr_p3_tet_m3": _pyfr_p3_tet_m3_select,
+    "pyfr_p4_tet_m132": _pyfr_p4_tet_m132_select,
+    "qkv_hfq4g256": _qkv_hfq4g256_select,
     "rmsnorm": _rmsnorm_select,
+    "rope": _rope_select,
+    "softmax": _softmax_select,
 }
 ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
-    "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda a: aligned(a, 4), "aligned(a, 4)")),
+    "attention": (Formula(lambda dim: dim % 4 == 0, "dim % 4 == 0"), Formula(lambda dim: dim <= 256, "dim <= 256"), Formula(lambda query: aligned(query, 16), "aligned(query, 16)"), Formula(lambda keys: aligned(keys, 16), "aligned(keys, 16)"), Formula(lambda values: aligned(values, 16), "aligned(values, 16)")),
+    "gate_up_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda k: k <= 16777216, "k <= 16777216"), Formula(lambda gate: aligned(gate, 8), "aligned(gate, 8)"), Formula(lambda up: aligned(up, 8), "aligned(up, 8)"), Formula(lambda x: aligned(x, 16), "aligned(x, 16)")),
+    "gemm_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda k: k <= 16777216, "k <= 16777216"), Formula(lambda a: aligned(a, 8), "aligned(a, 8)"), Formula(lambda x: aligned(x, 16), "aligned(x, 16)")),
+    "gemv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda k: k <= 16777216, "k <= 16777216"), Formula(lambda a: aligned(a, 8), "aligned(a, 8)"), Formula(lambda x: aligned(x, 16), "aligned(x, 16)")),
+    "gemv_hfq4g256_residual": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda k: k <= 16777216, "k <= 16777216"), Formula(lambda a: aligned(a, 8), "aligned(a, 8)"), Formula(lambda x: aligned(x, 16), "aligned(x, 16)")),
+    "qkv_hfq4g256": (Formula(lambda k: k % 256 == 0, "k % 256 == 0"), Formula(lambda k: k <= 16777216, "k <= 16777216"), Formula(lambda wq: aligned(wq, 8), "aligned(wq, 8)"), Formula(lambda wk: aligned(wk, 8), "aligned(wk, 8)"), Formula(lambda wv: aligned(wv, 8), "aligned(wv, 8)"), Formula(lambda x: aligned(x, 16), "aligned(x, 16)")),
+    "rope": (Formula(lambda dim: dim % 2 == 0, "dim % 2 == 0"),),
 }
 EXCLUDED: dict[str, str] = {}
-
-# What baselines/ holds, by the hashes of the objects that it is for.
-EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
-    ("gemm_f16", "base"): {("7310e934be2ef0fcbddc2c3da3cf24be72508a96357c65b4ad6968da86b2e745",): "emulated"},
-    ("gemm_f16", "mfma"): {("aa76f04d4ba5d551b0388395c57aa01b036e277cf25453cd963d7d0d6657ff05",): "emulated"},
-    ("gemv_hfq4g256", "base"): {("b21fef0797b0ce7951e259d49edffe8ec47fe9f6b3fc4ea713e83ea481d9a3ab",): "emulated"},
-    ("gemv_hfq4g256", "wave64"): {("f01c3ed2287e22633c66467ed0cc3336e5ff39010c88165cf9a53bd9542ea92c",): "emulated"},
-    ("rmsnorm", "base"): {("fe8afcd9163e63cf4a602537998e400a394a94c0dd8edbb1ab508b865cba0db6",): "emulated"},
-}

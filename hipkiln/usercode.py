@@ -4,6 +4,7 @@ import importlib.util
 import re
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -46,6 +47,13 @@ def load(function: Function, root: Path) -> Callable[..., Any]:
         known = [key for key, value in members.items() if callable(value)]
         raise KilnError(f"{function.file} has no function '{function.name}'{suggest(function.name, known)}")
     return found  # type: ignore[no-any-return]
+
+
+@lru_cache(maxsize=256)
+def parameters(function: Callable[..., Any]) -> tuple[str, ...]:
+    import inspect
+
+    return tuple(inspect.signature(function).parameters)
 
 
 def describe(error: BaseException, root: Path) -> str:

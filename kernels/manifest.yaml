@@ -1,8 +1,77 @@
 # yaml-language-server: $schema=../hipkiln/spec/schemas/manifest.json
 version: 1
 
+# What the four matrix-vector products share. src/gemv.h says what each macro means.
+x-gemv: &gemv
+  defines: &gemv_defines {ROWS: 8, AT_ONCE: 8, DEPTH: 2, BLOCK: 128, WAVES_PER_EU: 1}
+  grid: cdiv(m, ROWS)
+  block: BLOCK
+  variants:
+    - &gemv_mma
+      name: mma
+      requires: has_mma and 128 * WAVES_PER_EU % BLOCK == 0
+      defines: {MMA: 1, ROWS: 16}
+      params: {BLOCK: [256, 128, 512], WAVES_PER_EU: [6, 8]}
+      tolerance: {rtol: 1e-4}  # tensor cores cut off the low bits of a sum
+    - &gemv_base {name: base, tune: true}
+
+x-one-matrix: &one_matrix
+  <<: *gemv
+  assume: k % 256 == 0 and k <= 16777216 and aligned(a, 8) and aligned(x, 16)
+  inputs: reference.py:hfq4g256_weights
+  reference: reference.py:gemv_hfq4g256
+  cases:
+    - {m: 1, k: 256}
+    - {m: 7, k: 768}
+    - {m: 67, k: 4352}
+    - {m: 35, k: 8704}
+
+# A small batch makes too few blocks, so it is split along k.
+x-gemm-split: &gemm_split
+  prefer: batch <= 64
+  scratch:
+    slices: f32[min(k // 256, SLICES), batch, m]
+  steps:
+    - grid: cdiv(m, WAVES * ROWS), cdiv(batch, BATCH), min(k // 256, SLICES)
+      pass: [a, x, slices, m, k, batch]
+    - source: add_slices.hip
+      symbol: add_slices
+      grid: cdiv(batch * m, 256)
+      block: 256
+      lds: 0
+      pass: [slices, y, "min(k // 256, SLICES)", batch * m]
+
+x-rows: &rows
+  cases:
+    - {rows: 1, cols: 1}
+    - {rows: 3, cols: 257}
+    - {rows: 5, cols: 4096}
+    - {rows: 1, cols: 8209}
+    - {rows: 1, cols: 32812}
+  bench:
+    - {rows: 8192, cols: 8192}
+  defines: {HELD: 8}
+  flags: -fno-hip-fp32-correctly-rounded-divide-sqrt
+  grid: rows
+  block: min(1024, max(64, next_pow2(cdiv(cols, 4 * HELD))))
+
 kernels:
+  # C = A B for each matrix of a folder: see docs/kernels.md.
+  pyfr:
+    declare: matrices.py:declare
+    options: {matrix: operators/beta0}
+
+  # C += A B
+  pyfr_p3_tet_m3:
+    declare: matrices.py:declare
+    options: {matrix: operators/p3_tet_m3.mtx, beta: 1}
+
+  pyfr_p2_hex_m0_f32:
+    declare: matrices.py:declare
+    options: {matrix: operators/beta0/p2_hex_m0.mtx, dtype: f32}
+
   rmsnorm:
+    <<: *rows
     args:
       x: f32[rows, cols]
       weight: f32[cols]
@@ -11,49 +80,222 @@ kernels:
       cols: i32
       eps: f32 = 1e-5
     reference: reference.py:rmsnorm
-    cases:
-      - {rows: 1, cols: 1}
-      - {rows: 3, cols: 257}
-      - {rows: 5, cols: 4096, eps: 1e-6}
-    bench:
-      - {rows: 8192, cols: 8192}
     cost:
       bytes: 4 * cols * (2 * rows + 1)
       flops: 4 * rows * cols
-    defines: {BLOCK: 256, LANES: "{wave_size}"}
-    grid: rows
-    block: BLOCK
 
-  # y = A x, with A in 4-bit groups: see hfq4.h.
+  softmax:
+    <<: *rows
+    args:
+      x: f32[rows, cols]
+      y: out f32[rows, cols]
+      rows: i32
+      cols: i32
+    reference: reference.py:softmax
+    cost:
+      bytes: 8 * rows * cols
+      flops: 5 * rows * cols
+
+  rope:
+    args:
+      x: inout f32[tokens, heads, dim]
+      tokens: i32
+      heads: i32
+      dim: i32
+      start: i32 = 0
+      theta: f32 = 10000
+    assume: dim % 2 == 0
+    reference: reference.py:rope
+    cases:
+      - {tokens: 1, heads: 1, dim: 2, start: 1}
+      - {tokens: 3, heads: 7, dim: 134}
+      - {tokens: 2, heads: 4, dim: 128, start: 1000003, theta: 500000}
+    bench:
+      - {tokens: 8192, heads: 32, dim: 128}
+    cost:
+      bytes: 8 * tokens * heads * dim
+      flops: 3 * tokens * heads * dim
+    grid: tokens, cdiv(dim, 128)
+    block: 64, 4
+
+  # One token. `group` query heads share each key head.
+  attention:
+    args:
+      query: f32[kv_heads, group, dim]
+      keys: f32[length, kv_heads, dim]
+      values: f32[length, kv_heads, dim]
+      y: out f32[kv_heads, group, dim]
+      kv_heads: i32
+      group: i32
+      length: i32
+      dim: i32
+    assume: dim % 4 == 0 and dim <= 256 and aligned(query, 16) and aligned(keys, 16) and aligned(values, 16)
+    reference: reference.py:attention
+    cases:
+      - {kv_heads: 1, group: 1, length: 1, dim: 4}
+      - {kv_heads: 2, group: 4, length: 67, dim: 128}
+      - {kv_heads: 3, group: 7, length: 131, dim: 52}
+      - {kv_heads: 1, group: 2, length: 5, dim: 256}
+    bench:
+      - {kv_heads: 8, group: 4, length: 8192, dim: 128}
+    cost:
+      bytes: 8 * kv_heads * dim * (length + group)
+      flops: 4 * kv_heads * group * length * dim
+    defines: {CHUNK: 64, HEADS: 4}
+    scratch:
+      partial: f32[kv_heads * group, cdiv(length, CHUNK), dim]
+      stats: f32[kv_heads * group, cdiv(length, CHUNK), 2]
+    steps:
+      - symbol: attend
+        grid: cdiv(length, CHUNK), kv_heads, cdiv(group, HEADS)
+        block: 128
+        pass: [query, keys, values, partial, stats, kv_heads, group, length, dim]
+      - symbol: merge
+        grid: kv_heads * group
+        block: cdiv(dim, 64) * 64
+        pass: [partial, stats, y, "cdiv(length, CHUNK)", dim]
+    variants:
+      - {name: dim128, when: dim <= 128, defines: {PACKS: 1}}
+      - {name: base, defines: {PACKS: 2}}
+
+  # y = A x, with A in 4-bit groups: see src/hfq4.h. Each variant shows one lever.
   gemv_hfq4g256:
+    <<: *one_matrix
     args:
       a: u8[m, k // 256 * 136]
       x: f32[k]
       y: out f32[m]
       m: i32
       k: i32
-    assume: k % 256 == 0 and aligned(a, 4)
-    inputs: reference.py:hfq4g256_weights
-    reference: reference.py:gemv_hfq4g256
-    cases:
-      - {m: 1, k: 256}
-      - {m: 7, k: 768}
-      - {m: 66, k: 4096}
     bench:
       - {m: 4096, k: 4096}
       - {m: 14336, k: 4096}
+      - {m: 4096, k: 14336}
+      - {m: 28672, k: 8192}
     cost:
       bytes: m * (k // 256) * 136 + 4 * (m + k)
       flops: 2 * m * k
     variants:
-      - name: wave64
-        source: gemv_hfq4g256_wave64.hip
-        requires: is_wave64_native
-        grid: cdiv(m, 2)
-        block: 64
-      - name: base
-        grid: m
-        block: 32
+      - *gemv_mma
+      - <<: *gemv_mma
+        name: mma_ring
+        requires: is_sm_90
+        when: k % 512 == 0 and aligned(a, 16)
+        defines: {MMA: 1, STAGES: 2, WAVES_PER_EU: 8}
+        params: {ROWS: [16, 32], BLOCK: [128, 256]}
+      - {name: wave64, requires: is_amd, wave: 64, prefer: is_wave64_native}
+      - *gemv_base
+      - {name: rows16, defines: {ROWS: 16}, tune: true}
+      - {name: deep, requires: is_amd, defines: {DEPTH: 4, BLOCK: 64}, tune: true}
+      - {name: many_waves, requires: vgprs >= 512, defines: {AT_ONCE: 4, BLOCK: 256, WAVES_PER_EU: 8}, tune: true}
+      - {name: prefetch, requires: has_prefetch, defines: {PREFETCH: 1}, tune: true}
+      - {name: cu_mode, requires: is_amd and wave_size == 32, flags: -mcumode, tune: true}
+
+  # y += A x
+  gemv_hfq4g256_residual:
+    <<: *one_matrix
+    args:
+      a: u8[m, k // 256 * 136]
+      x: f32[k]
+      y: inout f32[m]
+      m: i32
+      k: i32
+    bench:
+      - {m: 4096, k: 14336}
+    cost:
+      bytes: m * (k // 256) * 136 + 4 * (2 * m + k)
+      flops: 2 * m * k
+    source: gemv_hfq4g256.hip
+    symbol: gemv_hfq4g256
+    defines: {<<: *gemv_defines, RESIDUAL: 1}
+
+  qkv_hfq4g256:
+    <<: *gemv
+    args:
+      wq: u8[m_q, k // 256 * 136]
+      wk: u8[m_kv, k // 256 * 136]
+      wv: u8[m_kv, k // 256 * 136]
+      x: f32[k]
+      query: out f32[m_q]
+      key: out f32[m_kv]
+      value: out f32[m_kv]
+      m_q: i32
+      m_kv: i32
+      k: i32
+    assume: k % 256 == 0 and k <= 16777216 and aligned(wq, 8) and aligned(wk, 8) and aligned(wv, 8) and aligned(x, 16)
+    inputs: reference.py:qkv_weights
+    reference: reference.py:qkv_hfq4g256
+    cases:
+      - {m_q: 1, m_kv: 1, k: 256}
+      - {m_q: 37, m_kv: 11, k: 2816}
+      - {m_q: 64, m_kv: 32, k: 512}
+    bench:
+      - {m_q: 4096, m_kv: 1024, k: 4096}
+    cost:
+      bytes: (m_q + 2 * m_kv) * (k // 256 * 136 + 4) + 4 * k
+      flops: 2 * (m_q + 2 * m_kv) * k
+    grid: cdiv(m_q, ROWS) + 2 * cdiv(m_kv, ROWS)
+
+  # y = silu(gate x) * (up x)
+  gate_up_hfq4g256:
+    <<: *gemv
+    args:
+      gate: u8[m, k // 256 * 136]
+      up: u8[m, k // 256 * 136]
+      x: f32[k]
+      y: out f32[m]
+      m: i32
+      k: i32
+    assume: k % 256 == 0 and k <= 16777216 and aligned(gate, 8) and aligned(up, 8) and aligned(x, 16)
+    inputs: reference.py:gate_up_weights
+    reference: reference.py:gate_up_hfq4g256
+    cases:
+      - {m: 1, k: 256}
+      - {m: 37, k: 2816}
+    bench:
+      - {m: 14336, k: 4096}
+    cost:
+      bytes: 2 * m * (k // 256) * 136 + 4 * (m + k)
+      flops: 4 * m * k
+    grid: cdiv(m, ROWS // 2)
+
+  # Y = X A^T, for a batch of activations in f16.
+  gemm_hfq4g256:
+    args:
+      a: u8[m, k // 256 * 136]
+      x: f16[batch, k]
+      y: out f32[batch, m]
+      m: i32
+      k: i32
+      batch: i32
+    assume: k % 256 == 0 and k <= 16777216 and aligned(a, 8) and aligned(x, 16)
+    inputs: reference.py:hfq4g256_weights
+    reference: reference.py:gemm_hfq4g256
+    cases:
+      - {m: 1, k: 256, batch: 1}
+      - {m: 67, k: 1280, batch: 5}
+      - {m: 131, k: 512, batch: 67}
+    bench:
+      - {m: 4096, k: 4096, batch: 16}
+      - {m: 4096, k: 4096, batch: 64}
+      - {m: 4096, k: 4096, batch: 512}
+    cost:
+      bytes: m * (k // 256) * 136 + batch * (2 * k + 4 * m)
+      flops: 2 * m * k * batch
+    defines: {LANES: "{wave_size}", WAVES: 4, ROWS: 16, BATCH: 32}
+    grid: cdiv(m, WAVES * ROWS), cdiv(batch, BATCH)
+    block: WAVES * LANES
+    lds: 528 * BATCH + 136 * WAVES * ROWS
+    variants:
+      - {<<: *gemm_split, name: mma_split, requires: has_mma, defines: {MMA: 1, SLICES: 4}, params: {BATCH: [16, 64]}}
+      - {name: mma, requires: has_mma, defines: {MMA: 1, WAVES: 8, BATCH: 64}}
+      - {<<: *gemm_split, name: mfma_split, requires: has_mfma, defines: {MFMA: 1, SLICES: 4, BATCH: 16}}
+      - {name: mfma_k32, requires: has_mfma_k32, defines: {MFMA_K32: 1, BATCH: 64}}
+      - {name: mfma, requires: has_mfma, defines: {MFMA: 1, BATCH: 64}}
+      - {name: wmma_gfx12, requires: has_wmma_w32_gfx12, defines: {WMMA_GFX12: 1}}
+      - {name: wmma_gfx11, requires: has_wmma_w32, defines: {WMMA_GFX11: 1}}
+      - {name: dot2, requires: has_dot2_f32_f16, defines: {DOT2: 1, BATCH: 16}}
+      - {name: base, defines: {BATCH: 16}}
 
   # C = A B^T. Both operands have k along their rows, as a linear layer's input and weight do.
   gemm_f16:

@@ -32,12 +32,60 @@ def unpack_hfq4g256(a: Array) -> Array:
     return weights.reshape(len(a), -1)
 
 
+def random_hfq4g256(rng: np.random.Generator, m: int, k: int) -> Array:
+    """Like packed normal weights of the size that a layer has, and quick to make at any size."""
+    packed = rng.integers(256, size=(m, k // 256 * HFQ4_GROUP.itemsize), dtype=np.uint8)
+    groups = packed.view(HFQ4_GROUP)
+    groups["scale"] = rng.uniform(0.1, 0.3, groups.shape) / np.sqrt(k)
+    groups["zero"] = -groups["scale"] * rng.uniform(6, 9, groups.shape)
+    return packed
+
+
 def hfq4g256_weights(rng: np.random.Generator, m: int, k: int) -> dict[str, Array]:
-    return {"a": pack_hfq4g256(rng.standard_normal((m, k), np.float32))}
+    return {"a": random_hfq4g256(rng, m, k)}
 
 
-def gemv_hfq4g256(a: Array, x: Array, m: int, k: int) -> dict[str, Array]:
-    return {"y": unpack_hfq4g256(a) @ x.astype(np.float64)}
+def gemv_hfq4g256(a: Array, x: Array, m: int, k: int, y: Array | float = 0.0) -> dict[str, Array]:
+    return {"y": y + unpack_hfq4g256(a) @ x.astype(np.float64)}
+
+
+def qkv_weights(rng: np.random.Generator, m_q: int, m_kv: int, k: int) -> dict[str, Array]:
+    return {name: random_hfq4g256(rng, m, k) for name, m in (("wq", m_q), ("wk", m_kv), ("wv", m_kv))}
+
+
+def qkv_hfq4g256(wq: Array, wk: Array, wv: Array, x: Array) -> dict[str, Array]:
+    return {name: unpack_hfq4g256(a) @ x.astype(np.float64) for name, a in (("query", wq), ("key", wk), ("value", wv))}
+
+
+def gate_up_weights(rng: np.random.Generator, m: int, k: int) -> dict[str, Array]:
+    return {name: random_hfq4g256(rng, m, k) for name in ("gate", "up")}
+
+
+def gate_up_hfq4g256(gate: Array, up: Array, x: Array) -> dict[str, Array]:
+    gated, plain = (unpack_hfq4g256(a) @ x.astype(np.float64) for a in (gate, up))
+    return {"y": gated / (1 + np.exp(-gated)) * plain}
+
+
+def gemm_hfq4g256(a: Array, x: Array) -> dict[str, Array]:
+    return {"y": x.astype(np.float64) @ unpack_hfq4g256(a).T}
+
+
+def softmax(x: Array) -> dict[str, Array]:
+    powers = np.exp(x.astype(np.float64) - x.max(axis=-1, keepdims=True))
+    return {"y": powers / powers.sum(axis=-1, keepdims=True)}
+
+
+def rope(x: Array, start: int, theta: float) -> dict[str, Array]:
+    tokens, _, dim = x.shape
+    angles = (start + np.arange(tokens))[:, None, None] * theta ** (-2 * np.arange(dim // 2) / dim)
+    low, high = np.split(x.astype(np.float64), 2, axis=2)
+    sine, cosine = np.sin(angles), np.cos(angles)
+    return {"x": np.concatenate([low * cosine - high * sine, low * sine + high * cosine], axis=2)}
+
+
+def attention(query: Array, keys: Array, values: Array) -> dict[str, Array]:
+    scores = np.einsum("hgd,thd->hgt", query.astype(np.float64), keys) / np.sqrt(query.shape[-1])
+    return {"y": np.einsum("hgt,thd->hgd", softmax(scores)["y"], values)}
 
 
 def gemm_f16(a: Array, b: Array, m: int, n: int, k: int) -> dict[str, Array]:

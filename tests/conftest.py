@@ -9,6 +9,7 @@ from support import REPOSITORY, Project
 
 from hipkiln.toolchains import embedded, hipcc, nvcc
 
+USUAL_CACHE = os.environ.get("HIPKILN_CACHE", "")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 
@@ -51,6 +52,17 @@ def awkward(tmp_path_factory):
     """tests/awkward, built. It is shared, so a test must not change it."""
     built = Project(tmp_path_factory.mktemp("awkward") / "project").copy(REPOSITORY / "tests/awkward")
     built.doit(HIPKILN_TOOLCHAIN="embedded", HIPKILN_CACHE=str(built.root.with_name("cache")))
+    return built
+
+
+@pytest.fixture(scope="session")
+def library(tmp_path_factory):
+    """This project's kernels, built for AMD. It is shared, and uses the cache that `doit gate` has filled."""
+    built = Project(tmp_path_factory.mktemp("library") / "project").with_library()
+    for folder in ("dispatch", "examples", "baselines"):
+        shutil.copytree(REPOSITORY / folder, built.root / folder)
+    shutil.copy(REPOSITORY / "arch_matrix.yaml", built.root)
+    built.doit("compile:gfx*", HIPKILN_TOOLCHAIN="embedded", HIPKILN_CACHE=USUAL_CACHE)
     return built
 
 

@@ -44,3 +44,10 @@ int hipGraphLaunch(void* ready, void* stream) FORWARD(ready, stream)
 int hipEventCreateWithFlags(void** event, unsigned flags) FORWARD(event, flags)
 int hipEventRecord(void* event, void* stream) FORWARD(event, stream)
 int hipEventElapsedTime(float* milliseconds, void* start, void* end) FORWARD(milliseconds, start, end)
+
+// And a libhipblas.
+int hipblasCreate(void** handle) FORWARD(handle)
+int hipblasSetStream(void* handle, void* stream) FORWARD(handle, stream)
+int hipblasDgemm(void* handle, int turn_a, int turn_b, int m, int n, int k, const double* alpha, const double* a, int lda,
+                 const double* b, int ldb, const double* beta, double* c, int ldc)
+    FORWARD(handle, turn_a, turn_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc)

@@ -184,3 +184,24 @@ def hipEventRecord(device, event, stream):
 
 def hipEventElapsedTime(device, milliseconds, start, end):
     put(milliseconds, "f", (handles[end] - handles[start]) / 1000 * (1 + random.uniform(-NOISE, NOISE)))
+
+
+def hipblasCreate(device, handle):
+    new_handle(handle)
+
+
+def hipblasSetStream(device, handle, stream):
+    assert handles[handle] == ()
+
+
+def hipblasDgemm(device, handle, turn_a, turn_b, m, n, k, alpha, a, lda, b, ldb, beta, c, ldc):
+    assert turn_a == turn_b == 111  # HIPBLAS_OP_N
+
+    def column_major(address, rows, columns, stride):
+        device.download(address, data := np.empty(8 * (stride * (columns - 1) + rows), np.uint8))
+        return data, np.ndarray((rows, columns), "f8", data, 0, (8, 8 * stride))
+
+    (alpha,), (beta,) = (struct.unpack("d", read(address, 8)) for address in (alpha, beta))
+    data, result = column_major(c, m, n, ldc)
+    result[...] = alpha * column_major(a, m, k, lda)[1] @ column_major(b, k, n, ldb)[1] + beta * result
+    device.upload(c, data)

@@ -13,6 +13,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
+import yaml
 
 from hipkiln import project as projects
 from hipkiln.build import dispatch
@@ -42,6 +43,14 @@ class Project:
 
     def copy_example(self):
         return self.copy(EXAMPLE)
+
+    def with_library(self, *kernels):
+        """With this project's kernels/, and in the manifest only the named entries, if any are named."""
+        shutil.copytree(REPOSITORY / "kernels", self.root / "kernels", dirs_exist_ok=True)
+        if kernels:
+            entries = yaml.safe_load((self.root / "kernels/manifest.yaml").read_text())["kernels"]
+            self.manifest(yaml.safe_dump({name: entries[name] for name in kernels}, sort_keys=False))
+        return self
 
     def write(self, name, text):
         path = self.root / name

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import programs
@@ -105,10 +104,8 @@ def test_threads_without_a_context_can_launch(module, torch):
 
 
 def test_the_gate_takes_hardware_evidence(project):
-    for folder in ("kernels", "dispatch"):
-        shutil.copytree(REPOSITORY / folder, project.root / folder, dirs_exist_ok=True)
-    shutil.copy(REPOSITORY / "arch_matrix.yaml", project.root)
-    assert "3 passed (hardware)" in project.doit("gate:sm_90")
+    project.with_library("rmsnorm", "gemm_f16").matrix("sm_90")
+    assert "2 passed (hardware)" in project.doit("dispatch", "gate:sm_90")
     assert "passed (hardware)" in project.copy(REPOSITORY / "tests/awkward").doit("dispatch", "gate:sm_90")
 
 

@@ -1,7 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import re
-import shutil
 
 import pytest
 from support import REPOSITORY
@@ -13,15 +12,11 @@ def blocks(page, language):
     return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
 
 
-def test_the_python_examples_run(project):
-    for folder in ("kernels", "dispatch"):
-        shutil.copytree(REPOSITORY / folder, project.root / folder, dirs_exist_ok=True)
-    shutil.copy(REPOSITORY / "arch_matrix.yaml", project.root)
-    project.doit("compile:gfx1100", "compile:gfx1201")
+def test_the_python_examples_run(library):
     examples = [code for page in PAGES for code in blocks(page, "python")]
     assert examples
     for code in examples:
-        project.python("-c", code)
+        library.python("-c", code)
 
 
 def test_the_yaml_examples_load(project):

@@ -112,9 +112,10 @@ class Table(Module):
         if candidate.params:
             parts.append(f"params={mapping_of((name, literal(value)) for name, value in candidate.params.items())}")
         sizes = [size for arg in cell.kernel.args or () for size in (*(arg.shape or ()), arg.stride) if size]
-        if used := sorted({name for size in sizes for name in size.names} - {*self._scalars, "cu_count"}):
+        used = {name for size in sizes for name in size.names} - {*self._scalars, "cu_count"}
+        if used := used | (cell.kernel.values.keys() if variant.call else set()):
             known = {**cell.arch.facts, **candidate.values}
-            parts.append(f"values={mapping_of((name, literal(known[name])) for name in used)}")
+            parts.append(f"values={mapping_of((name, literal(known[name])) for name in sorted(used))}")
         if candidate.scratch:
             self._classes.add("Buffer")
             buffers = (

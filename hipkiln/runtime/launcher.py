@@ -14,6 +14,7 @@ from hipkiln import devices, usercode
 from hipkiln.devices.base import Device
 from hipkiln.runtime import views
 from hipkiln.runtime.dtypes import DTYPES
+from hipkiln.runtime.library import NoRoute
 from hipkiln.runtime.loaded import Loaded, Run
 from hipkiln.runtime.recall import Recall, library_of
 from hipkiln.runtime.routes import Argument, Route
@@ -136,8 +137,15 @@ class Launcher:
         sizes = signature.check_layouts(found, known)
         if route.call:
             function = usercode.load(usercode.Function(*route.call.rsplit(":", 1)), Path(self._library.root))
-            named = {name: values.get(name, known[name]) for name in signature.arguments}
-            return partial(function, **named, stream=stream), None
+            named = {name: known[name] for name in usercode.parameters(function) if name in known}
+            named |= {name: values.get(name, known[name]) for name in signature.arguments}
+
+            def call() -> None:
+                if function(**named, stream=stream) is NotImplemented:
+                    other = self._after(route, device, scalars, is_named=bool(variant))
+                    self._prepare([*numbers, stream, other, device_name, scratch], arrays)[0]()
+
+            return call, None
         loaded = self._load(route, device)
         known |= self._scratch(route, loaded.scratch_bytes(known), supplied)
         bind = loaded.binder(known, stream)
@@ -145,6 +153,15 @@ class Launcher:
             return partial(_run_staged, bind, device, known, stream, staged), None
         extents = [(a.name, sizes.get(a.name, 0), DTYPES[a.dtype].size) for a in signature.arrays]
         return bind(known), _Checked(route, device, variant, scalars, extents, bind)
+
+    def _after(self, route: Route, device: Device, scalars: Mapping[str, Any], is_named: bool) -> str:
+        """The compiled candidate that serves when a `call` declines."""
+        routes = self._library.routes(route.kernel, device.target)
+        for other in [] if is_named else [*routes.values()][[*routes].index(route.variant) + 1 :]:
+            if not other.call and not other.known_bad and (not other.when or other.when(scalars)):
+                return other.variant
+        why = "it was asked for by name" if is_named else "no later variant takes this call"
+        raise NoRoute(f"{route.kernel}: {route.call} returned NotImplemented, and {why}")
 
     def _item(self, name: str, array: Any) -> View:
         view = views.describe(name, array)

@@ -6,7 +6,7 @@ from typing import Any
 
 from hipkiln.errors import KilnError, Place, Problems, suggest
 from hipkiln.runtime.dtypes import DTYPES
-from hipkiln.spec import expr, foreach, schema, signature, variants
+from hipkiln.spec import expr, foreach, paths, schema, signature, variants
 from hipkiln.spec.document import Map, locate
 from hipkiln.spec.generators import Generators
 from hipkiln.spec.model import Arg, Kernel, Matrix, Variant
@@ -33,7 +33,7 @@ def read(
     seen: dict[str, Place] = {}
     for written, keys, place in _entries(raw, broken):
         with problems.at(place):
-            for name, stem, expanded, values in foreach.expand(written, keys):
+            for name, stem, expanded, values in _expanded(written, keys, generators):
                 signature.check_name(name, "a kernel")
                 if name in _MODULE_NAMES:
                     raise KilnError(f"the dispatch module needs the name '{name}': try '{name}_'")
@@ -43,7 +43,7 @@ def read(
                     raise KilnError(f"more than the limit of {MAX_KERNELS} kernels")
                 seen[name] = place
                 before = problems.count
-                if values and schema.validate(expanded, "manifest", problems, "kernel"):
+                if (values or "declare" in keys) and schema.validate(expanded, "manifest", problems, "kernel"):
                     continue
                 scope = _scope(stem, expanded, values, generators, matrix, problems)
                 if problems.count == before:
@@ -51,6 +51,28 @@ def read(
                     if problems.count == before:
                         kernels[name] = kernel
     return kernels
+
+
+def _expanded(written: str, keys: Map, generators: Generators) -> Iterator[tuple[str, str, Map, dict[str, expr.Value]]]:
+    """By `for_each`, and then by `declare`. What the manifest says of a kernel replaces what Python does."""
+    for name, stem, raw, values in foreach.expand(written, keys):
+        if "declare" not in raw:
+            yield name, stem, raw, values
+            continue
+        function = paths.locate(str(raw["declare"]), generators.root)
+        depends = [str(pattern) for pattern, _ in raw.each("depends")]
+        if not (declared := generators.declare(function, depends, {**values, **raw.mapping("options")})):
+            raise KilnError(f"{function} declares no kernel")
+        for made in declared:
+            own = locate({key: value for key, value in made.items() if key not in ("name", "values")}, raw.place)
+            more = made.get("values", {})
+            if "for_each" in own or "declare" in own:
+                raise KilnError(f"{function} cannot give 'for_each' or 'declare': return a dict for each kernel")
+            if not isinstance(more, dict) or not all(isinstance(v, str | int | float) for v in more.values()):
+                raise KilnError(f"{function} must give 'values' as a dict of numbers and text")
+            for key in (key for key in raw if key not in ("declare", "options")):
+                own.put(key, foreach.substitute(raw[key], more), raw.at(key))
+            yield f"{name}_{made['name']}" if made.get("name") else name, stem, own, values | more
 
 
 def _entries(raw: Map, broken: Collection[tuple[str | int, ...]]) -> Iterator[tuple[str, Map, Place]]:

@@ -6,6 +6,7 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cached_property
 
 from hipkiln import files
@@ -39,6 +40,7 @@ class Checking:
         self._results: dict[str, Result | None] = {}
         self._reported: defaultdict[str, dict[tuple[str, ...], Result]] = defaultdict(dict)
         self._lock = threading.RLock()
+        self._on_gpu = threading.Lock()
 
     @cached_property
     def checker(self) -> Checker:
@@ -63,9 +65,12 @@ class Checking:
                 self._results[unit.name] = None if self.always and kept and kept.status == PASSED else kept
             return self._results[unit.name] is not None
 
-    def check(self, unit: Unit) -> Result:
-        if not self.is_done(unit):
-            (self._results[unit.name],) = self.checker.run([unit])
+    def check(self, unit: Unit, others: Sequence[Unit] = ()) -> Result:
+        """`others` are built candidates of the same kernel, which are checked in the same go."""
+        with self._on_gpu if others else nullcontext():
+            if not self.is_done(unit):
+                left = [unit, *(other for other in others if other.name != unit.name and not self.is_done(other))]
+                self._results.update(zip((each.name for each in left), self.checker.run(left), strict=True))
         result = self._results[unit.name]
         assert result
         return result

@@ -80,9 +80,10 @@ class Compilation:
         units = [unit for unit in self.units([goal]) if unit.cell.arch not in refused]
         failed = [unit for unit in units if unit.name in self.builder.failures]
         self.report(goal)
+        restored = self.builder.restored - self.builder.compiled  # a unit of several steps can be in both
         counts = {
             "compiled": sum(unit.name in self.builder.compiled for unit in units if unit not in failed),
-            "from the cache": sum(unit.name in self.builder.restored for unit in units if unit not in failed),
+            "from the cache": sum(unit.name in restored for unit in units if unit not in failed),
             "failed": len(failed),
         }
         counts["up to date"] = len(units) - sum(counts.values())

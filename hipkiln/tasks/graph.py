@@ -119,7 +119,10 @@ class _Graph:
             if goal.verb == "tune" and self._exact and not self._checking.checker.gpu(unit.cell.arch):
                 continue
             if goal.verb in ("check", "gate", "baseline"):
-                yield from self._check_step(unit)
+                # Starting a GPU takes longer than a check, so there a kernel's candidates go together.
+                is_shared = self._exact and not goal.candidate and self._checking.checker.gpu(unit.cell.arch)
+                others = [Unit(unit.cell, candidate) for candidate in unit.cell.candidates] if is_shared else []
+                yield from self._check_step(unit, others)
             else:
                 yield from self._compile_steps(unit, with_reference=goal.verb != "compile")
 
@@ -136,12 +139,12 @@ class _Graph:
             self._made[name] = make_task(name, partial(self._compilation.build, unit), uptodate=[is_current])
         return [name]
 
-    def _check_step(self, unit: Unit) -> list[str]:
+    def _check_step(self, unit: Unit, others: Sequence[Unit]) -> list[str]:
         if (name := f"check:{unit.name}") not in self._made:
             self._made[name] = make_task(
                 name,
-                lambda: self._checking.check(unit),
-                task_dep=self._compile_steps(unit),
+                lambda: self._checking.check(unit, others),
+                task_dep=[*dict.fromkeys(step for each in (unit, *others) for step in self._compile_steps(each))],
                 uptodate=[quietly(lambda: self._checking.is_done(unit))],
             )
         return [name]

@@ -1,10 +1,13 @@
-// One block of 32 lanes for each row, since a group has 32 words. On a wave of 64, half of the lanes are idle.
-#include "hfq4.h"
-#include "wave.h"
+// y = A x, or with RESIDUAL y += A x. gemv.h has the layout.
+#include "gemv.h"
 
-extern "C" __global__ void __launch_bounds__(32)
-gemv_hfq4g256(const Hfq4Group* __restrict__ a, const float* __restrict__ x, float* __restrict__ y, int m, int k) {
-    const int groups = k / 256;
-    const float sum = wave_sum<32>(hfq4_dot(a + (size_t)blockIdx.x * groups, x, groups, threadIdx.x));
-    if (threadIdx.x == 0) y[blockIdx.x] = sum;
+GEMV gemv_hfq4g256(const Hfq4Group* __restrict__ a, const float* __restrict__ x, float* __restrict__ y, int m, int k) {
+    const Rows<> rows({a}, blockIdx.x * ROWS, m, k);
+    const float sum = rows_times(rows, x, k);
+    y += blockIdx.x * ROWS + threadIdx.x;
+#ifdef RESIDUAL
+    if (threadIdx.x < rows.count) *y += sum;
+#else
+    if (threadIdx.x < rows.count) *y = sum;
+#endif
 }

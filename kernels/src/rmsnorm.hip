@@ -1,13 +1,23 @@
-// One block for each row. Thread t takes columns t, t + BLOCK, ..., so that a wave's loads are contiguous.
-// The row is read twice; the second read comes from the cache.
-#include "wave.h"
+// One block for each row: see row.h.
+#include "row.h"
 
-extern "C" __global__ void __launch_bounds__(BLOCK)
+template <int Width>
+__device__ __forceinline__ void normalise(const Row<Width>& row, const float* weight, int cols, float eps) {
+    float squares = 0;
+    row.each([&](auto v, unsigned) {
+        for (int i = 0; i < Width; ++i) squares += v[i] * v[i];
+    });
+    const float scale = rsqrtf(across_block<Sum>(squares) / cols + eps);
+    row.each([&](auto v, unsigned at) {
+        const auto w = reinterpret_cast<const Pack<float, Width>*>(weight)[at];
+        for (int i = 0; i < Width; ++i) v[i] *= scale * w[i];
+        row.y[at] = v;
+    });
+}
+
+extern "C" __global__ void __launch_bounds__(1024)
 rmsnorm(const float* __restrict__ x, const float* __restrict__ weight, float* __restrict__ y, int rows, int cols,
         float eps) {
-    const size_t start = (size_t)blockIdx.x * cols;
-    float squares = 0.0f;
-    for (int c = threadIdx.x; c < cols; c += BLOCK) squares += x[start + c] * x[start + c];
-    const float scale = rsqrtf(block_sum<BLOCK, LANES>(squares) / cols + eps);
-    for (int c = threadIdx.x; c < cols; c += BLOCK) y[start + c] = x[start + c] * scale * weight[c];
+    if (is_wide(cols, x, weight, y)) normalise(Row<4>(x, y, cols), weight, cols, eps);
+    else normalise(Row<1>(x, y, cols), weight, cols, eps);
 }

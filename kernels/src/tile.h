@@ -1,10 +1,7 @@
 // One wave's 16 x 16 tile of C = A B^T on matrix cores. Lane l feeds row l % 16 of the tile's A and of its B, and
 // holds a part of column l % 16 of C. Its group, l / 16, says which values of k and which rows of C.
 #pragma once
-#include <hip/hip_runtime.h>
-
-template <class Element, int Count>
-using Vector = Element __attribute__((ext_vector_type(Count)));
+#include "pack.h"
 
 struct Tile {
     const int lane = threadIdx.x % 16, group = threadIdx.x / 16;

@@ -1,0 +1,80 @@
+"""The LLM kernels, as `dispatch` routes them, beside PyTorch. It needs an NVIDIA GPU and `doit compile:sm_90`.
+
+Each figure is a median of graphs that go round 400 MB of weights. PyTorch's int4 kernel takes bf16 activations and
+scales, with the same group of 256. The results go to standard output as JSON.
+"""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import on_gpu
+import torch
+
+sys.path += [str(on_gpu.REPOSITORY), str(on_gpu.REPOSITORY / "kernels")]
+import reference
+
+import dispatch
+
+FOOTPRINT = 400e6
+Row = dict[str, Any]
+
+
+def timed(**contenders: list[on_gpu.Run]) -> dict[str, float]:
+    times = on_gpu.side_by_side({name: on_gpu.graph_of(calls) for name, calls in contenders.items()}, rounds=9)
+    return {name: time / len(contenders[name]) for name, time in times.items()}
+
+
+def copies(tensor: Any) -> list[Any]:
+    return [tensor.clone() for _ in range(int(FOOTPRINT // tensor.nbytes) + 1)]
+
+
+def products(m: int, k: int, batches: list[int], read: float) -> Iterator[Row]:
+    packed = reference.random_hfq4g256(np.random.default_rng(0), m, k)
+    ours, tail = copies(torch.tensor(packed)), torch.tensor(reference.unpack_hfq4g256(packed[-64:]))
+    nibbles = copies(torch._convert_weight_to_int4pack(torch.randint(256, (m, k // 2), dtype=torch.uint8), 8))
+    scales = [torch.rand(k // 256, m, 2, dtype=torch.bfloat16) for _ in nibbles]
+    halves = copies(torch.randn(m, k, dtype=torch.float16))
+    for batch in batches:
+        x, y = torch.randn(batch, k).half(), torch.empty(batch, m)
+        one, coarse = x[0].float(), x.bfloat16()
+        launch: Callable[[Any], None] = partial(dispatch.gemm_hfq4g256, x=x, y=y)
+        if batch == 1:
+            launch = partial(dispatch.gemv_hfq4g256, x=one, y=y[0])
+        times = timed(
+            hipkiln=[partial(launch, a) for a in ours],
+            int4=[partial(torch._weight_int4pack_mm, coarse, a, 256, s) for a, s in zip(nibbles, scales, strict=True)],
+            f16=[partial(torch.nn.functional.linear, x, a) for a in halves],
+        )
+        torch.testing.assert_close(y[:, -64:].double(), x.double() @ tail.T, rtol=0, atol=1e-2)
+        yield {"m": m, "k": k, "batch": batch, **times, "of_read": packed.nbytes / times["hipkiln"] * 1e6 / read}
+
+
+def rows(count: int, cols: int, copy: float) -> Iterator[Row]:
+    x, y, weight = torch.randn(count, cols), torch.empty(count, cols), torch.randn(cols)
+    pairs: dict[str, tuple[on_gpu.Run, on_gpu.Run]] = {
+        "rmsnorm": (partial(dispatch.rmsnorm, x, weight, y), partial(torch.rms_norm, x, [cols], weight, 1e-5)),
+        "softmax": (partial(dispatch.softmax, x, y), partial(torch.softmax, x, 1)),
+    }
+    for name, (ours, theirs) in pairs.items():
+        times = timed(hipkiln=[ours] * 4, pytorch=[theirs] * 4)
+        torch.testing.assert_close(y, theirs(), rtol=1e-4, atol=1e-7)
+        share = 2 * x.nbytes / times["hipkiln"] * 1e6 / copy
+        yield {"kernel": name, "rows": count, "cols": cols, **times, "of_copy": share}
+
+
+def main() -> None:
+    limits = on_gpu.limits()
+    torch.set_default_device("cuda")
+    shapes = [(4096, 4096), (14336, 4096), (4096, 14336), (28672, 8192)]
+    batches = [1, 16, 32, 64, 128, 256, 512]
+    found = [row for m, k in shapes for row in products(m, k, batches if k == 4096 else [1], limits["read"])]
+    found += [row for cols in (2048, 8192, 32768) for row in rows(2**26 // cols, cols, limits["copy"])]
+    print(json.dumps({"device": torch.cuda.get_device_name(), "limits": limits, "rows": found}))
+
+
+if __name__ == "__main__":
+    main()

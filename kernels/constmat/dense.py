@@ -1,0 +1,132 @@
+"""Strategies that read A from a constant buffer: on the f64 matrix cores, and in a loop that runs anywhere."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from .problem import Array, Problem, Variant
+
+ARGUMENTS = ["b", "c", "n", "ldb", "ldc"]
+
+
+class Cores(NamedTuple):
+    """As in src/constmat/tile.h."""
+
+    name: str
+    lanes: int
+    rows: int
+    pairs: int
+    padding: int
+
+
+MMA, MFMA = Cores("mma", 32, 8, 8, 2), Cores("mfma", 64, 16, 16, 0)
+
+
+class Dense(NamedTuple):
+    split: int  # waves along the rows
+    groups: int  # waves along the columns
+    wide: int  # tiles of columns for each wave
+    slots: int = 0  # tiles of rows at a time; none if they are gathered
+    k_block: int = 0  # steps of B in LDS at a time
+    stages: int = 0  # if A stays in registers: strips of B in LDS
+    together: int = 0  # and tiles of columns at a time
+    spread: int = 1  # and the blocks that share out the `split`, each of which reads all of B
+    per_cu: int = 1  # blocks that are to share one of NVIDIA's SMs
+
+    def name(self, cores: Cores) -> str:
+        spread = f"_spread{self.spread}" * (self.spread > 1)
+        how = f"resident{self.stages}x{self.together}" if self.stages else f"kblock{4 * self.k_block}"
+        return f"{cores.name}_{how if self.slots else 'gathered'}_msplit{self.split}{spread}_w{self.groups}x{self.wide}"
+
+    @property
+    def block(self) -> tuple[int, int]:
+        """In waves."""
+        return self.split // self.spread, self.groups
+
+    def sizes(self, m: int, k: int) -> dict[str, int]:
+        shape = {"SPLIT": self.split, "SPREAD": self.spread, "GROUPS": self.groups, "WIDE": self.wide}
+        return {"M": m, "K": k, **shape, "BLOCKS": self.per_cu}
+
+    def columns(self, cores: Cores) -> int:
+        return 2 * cores.pairs * self.groups * self.wide
+
+    def lds(self, cores: Cores, k: int) -> int:
+        rows = 4 * (self.stages * -(-k // 4) or self.k_block)
+        return rows * (8 * self.columns(cores) + 16 * cores.padding)
+
+
+def fragments(a: Array, cores: Cores, split: int) -> Array:
+    """[slot, step, part, lane]"""
+    padded = np.pad(a, ((0, -len(a) % (split * cores.rows)), (0, -a.shape[1] % 4)))
+    tiles = padded.reshape(-1, split, cores.rows, padded.shape[1] // 4, 4).transpose(0, 3, 1, 2, 4)
+    return (tiles if cores is MMA else tiles.swapaxes(3, 4)).reshape(*tiles.shape[:3], cores.lanes)
+
+
+def on_cores(problem: Problem, cores: Cores, plan: Dense) -> Variant:
+    packed, (m, k) = fragments(problem.a, cores, plan.split), problem.a.shape
+    used = ", \\\n".join(f'    "{"".join(row)}"' for row in np.where(packed.any(axis=(2, 3)), "#", "."))
+    sizes = plan.sizes(m, k) | {"PASS": plan.slots}
+    sizes |= {"STAGES": plan.stages, "TOGETHER": plan.together} if plan.stages else {"K_BLOCK": plan.k_block}
+    resident = f"max({plan.per_cu} * cu_count // {plan.spread}, 1)"
+    strips, head = f"cdiv(n, {plan.columns(cores)})", f"#define USED {{ \\\n{used}}}\n"
+    return problem.variant(plan.name(cores), "resident" if plan.stages else "dense", 2, "", head, **sizes) | {
+        "grid": f"min({strips}, {resident}) * {plan.spread}" if plan.stages else strips,
+        "block": [cores.lanes, *plan.block],
+        "lds": plan.lds(cores, k),
+        "pass": [*ARGUMENTS, "a"],
+        "constants": {"a": packed},
+    }
+
+
+def gathered(problem: Problem, cores: Cores, order: Sequence[int], plan: Dense) -> Variant:
+    """`order` puts rows together that need the same columns."""
+    m, k = problem.a.shape
+    a = np.vstack([problem.a, np.zeros(k)])  # row -1 is zeros
+    rows: Array = np.array([*order, *[-1] * (-m % (plan.split * cores.rows))]).reshape(-1, cores.rows)
+    rows = rows[np.argsort(-a[rows].any(axis=1).sum(axis=1), kind="stable")].reshape(-1, plan.split, cores.rows)
+    packed, sources = [], []
+    for slot in rows:
+        needs = [np.flatnonzero(a[tile].any(axis=0)) for tile in slot]
+        count = 4 * max(-(-max(map(len, needs)) // 4), 1)
+        lists = np.array([_spread(own, count) for own in needs])
+        values = np.vstack([a[tile][:, own] * (own >= 0) for tile, own in zip(slot, lists, strict=True)])
+        packed.append(fragments(values, cores, plan.split)[0])
+        lists = np.where(lists < 0, lists.max(axis=1, keepdims=True).clip(0), lists)
+        sources.append(lists.reshape(plan.split, -1, 4).swapaxes(0, 1))
+    head = f"#define LENGTHS {{{', '.join(str(len(own)) for own in packed)}}}\n"
+    tables = {"rows": rows.astype(np.int32), "sources": np.concatenate(sources).astype(np.int32)}
+    return problem.variant(plan.name(cores), "gathered", 2, "", head, **plan.sizes(m, k)) | {
+        "grid": f"cdiv(n, {plan.columns(cores)})",
+        "block": [cores.lanes, *plan.block],
+        "lds": plan.lds(cores, k),
+        "pass": [*ARGUMENTS, "a", *tables],
+        "constants": {"a": np.concatenate(packed), **tables},
+    }
+
+
+def _spread(columns: Array, count: int) -> list[int]:
+    """Padded with -1. Where it can be, each is at its own place modulo 4, so that a step's rows use all banks."""
+    places, others = [-1] * count, []
+    for column in map(int, columns):
+        if free := [place for place in range(column % 4, count, 4) if places[place] < 0]:
+            places[free[0]] = column
+        else:
+            others.append(column)
+    return [others.pop() if place < 0 and others else place for place in places]
+
+
+def looped(problem: Problem, order: Sequence[int], rows: int, width: int = 1, lanes: int = 256) -> Variant:
+    """`order` puts rows together that need the same columns."""
+    m, k = problem.a.shape
+    groups = np.pad(problem.a[[*order]], ((0, -m % rows), (0, 0))).reshape(-1, rows, k).swapaxes(1, 2)
+    needed, places = groups.any(axis=2), [*order, *[-1] * (-m % rows)]
+    starts = len(places) + len(groups) + 1 + np.cumsum([0, *needed.sum(axis=1)])
+    index = np.concatenate([places, starts, np.nonzero(needed)[1]]).astype(np.int32)
+    values = groups[needed] if needed.any() else np.zeros(1, problem.a.dtype)
+    return problem.variant(f"looped{rows}_w{width}", "looped", width, GROUPS=len(groups), ROWS=rows, LANES=lanes) | {
+        "grid": f"cdiv(n, {lanes * width}) * {len(groups)}",
+        "block": lanes,
+        "pass": [*ARGUMENTS, "index", "values"],
+        "constants": {"index": index, "values": values},
+    }

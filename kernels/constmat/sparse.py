@@ -1,0 +1,190 @@
+"""Strategies that spell out each product, so that zeros cost nothing and the factors are part of the code."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from .problem import Array, Problem, Variant
+
+AHEAD = 8  # rows of C that are asked for before they are needed: a load cannot pass an earlier store by itself
+
+
+class Sparse(NamedTuple):
+    stream: str  # "b": each row of B is used once and dropped. "c": each row of C is made in one go
+    split: str  # what the parts share out: the "m" rows of A, or its "k" columns
+    parts: int
+    is_staged: bool  # whether B passes through LDS
+    width: int
+    lanes: int
+    is_spread: bool = False  # whether each part is a block of its own, so that all of a block's waves run the same code
+
+    @property
+    def name(self) -> str:
+        split = f"_{self.split}split{self.parts}" * (self.parts > 1)
+        how = "_lds" * self.is_staged + "_spread" * self.is_spread
+        return f"{self.stream}stream{split}{how}_w{self.width}x{self.lanes}"
+
+
+class Part(NamedTuple):
+    rows: list[int]
+    columns: list[int]  # each in the order of their use
+
+
+def chained(pattern: Array) -> list[int]:
+    """The rows, each followed by the one that needs the fewest columns beyond those used lately."""
+    if pattern.mean() > 0.9:
+        return list(range(len(pattern)))
+    left, order = np.ones(len(pattern), bool), []
+    absence, weights = np.full(pattern.shape[1], 1024), csr_array(pattern.astype(np.int64))
+    for _ in pattern:
+        order.append(row := int(np.argmin(np.where(left, weights @ absence, np.inf))))
+        left[row] = False
+        absence = np.where(pattern[row], 0, absence + (512 - absence).clip(0) // 16)
+    return order
+
+
+def shared_out(pattern: Array, order: Sequence[int], parts: int) -> list[Part]:
+    """Runs of rows with about the same work."""
+    work = np.cumsum(pattern[order].sum(axis=1) + 4)
+    owners = (work - 1) * parts // work[-1]
+    runs = [[row for row, owner in zip(order, owners, strict=True) if owner == part] for part in range(parts)]
+    return [Part(run, list(dict.fromkeys(int(j) for i in run for j in np.flatnonzero(pattern[i])))) for run in runs]
+
+
+class Layout:
+    """How one matrix is shared out. The orders are slow to find, so all candidates use the same."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.pattern = problem.a != 0
+        self.used = [int(j) for j in np.flatnonzero(self.pattern.any(axis=0))]
+
+    @cached_property
+    def row_order(self) -> list[int]:
+        return chained(self.pattern)
+
+    @cached_property
+    def column_order(self) -> list[int]:
+        return [j for j in chained(self.pattern.T) if j in self.used]
+
+    def parts(self, plan: Sparse) -> list[Part]:
+        if plan.split == "m":
+            return shared_out(self.pattern, self.row_order, plan.parts)
+        return [Part(part.columns, part.rows) for part in shared_out(self.pattern.T, self.column_order, plan.parts)]
+
+    def live(self, plan: Sparse) -> int:
+        """The most values that a thread holds at once."""
+        most = 0
+        for rows, columns in self.parts(plan):
+            block = self.pattern[np.ix_(rows, columns)]
+            uses = block if plan.stream == "c" else block.T
+            spans = np.maximum.accumulate(uses) & np.maximum.accumulate(uses[::-1])[::-1]
+            most = max(most, int(spans.sum(axis=1).max(initial=0)))
+        return most
+
+    def slots(self, plan: Sparse) -> int:
+        """Of LDS, for each lane."""
+        return (
+            sum(len(part.rows) for part in self.parts(plan)) if plan.split == "k" else len(self.used) * plan.is_staged
+        )
+
+    def variant(self, plan: Sparse) -> Variant:
+        spread = plan.parts if plan.is_spread else 1
+        lines = "".join(f"    {line}\n" for line in _Writer(self, plan).body())
+        threads = plan.lanes * plan.parts // spread
+        body = f'\nextern "C" __global__ void __launch_bounds__({threads}) multiply(ARGUMENTS) {{\n{lines}}}\n'
+        return self.problem.variant(plan.name, "sparse", plan.width, body, LANES=plan.lanes, SPREAD=spread) | {
+            "grid": f"cdiv(n, {plan.lanes * plan.width}) * {spread}",
+            "block": [plan.lanes, plan.parts // spread],
+            "lds": self.slots(plan) * plan.lanes * plan.width * self.problem.size,
+        }
+
+
+class _Writer:
+    def __init__(self, layout: Layout, plan: Sparse) -> None:
+        self._layout = layout
+        self._problem = layout.problem
+        self._plan = plan
+        self._parts = layout.parts(plan)
+
+    def body(self) -> Iterator[str]:
+        plan, used = self._plan, self._layout.used
+        yield "const Thread t(b, c, n, ldb, ldc);"
+        if plan.is_staged:
+            shares = [list(enumerate(used))[part :: plan.parts] for part in range(plan.parts)]
+            yield from _cases([[f"stage(&t.shared({slot}), t.in({j}));" for slot, j in own] for own in shares])
+            yield "end_batch();"
+            yield "await_batches();"
+        if plan.split == "m":
+            yield "if (!t.inside) return;"
+            yield from _cases([self._stored(list(self._sums(part))) for part in self._parts])
+            return
+        slots: dict[int, list[int]] = {row: [] for row in range(len(self._problem.a))}
+        cases, count = [], 0
+        for part in self._parts:
+            cases.append(own := list[str]())
+            for lines, row, total in self._sums(part):
+                own += [*lines, f"t.shared({count}) = {self._each(total)};"]
+                slots[row].append(count)
+                count += 1
+        yield from _cases(cases)
+        yield "__syncthreads();"
+        yield "if (!t.inside) return;"
+        sums = [(list[str](), row, " + ".join(f"t.shared({slot}).at[$]" for slot in own)) for row, own in slots.items()]
+        yield from _cases([self._stored(sums[part :: plan.parts]) for part in range(plan.parts)])
+
+    def _sums(self, part: Part) -> Iterator[tuple[list[str], int, str]]:
+        """Each row as it is finished: the statements before it, and its sum. That is empty for a row of zeros."""
+        terms = {i: [j for j in part.columns if self._problem.a[i, j]] for i in part.rows}
+        lines: list[str] = []
+        if self._plan.stream == "c":
+            loaded: set[int] = set()
+            for i, own in terms.items():
+                yield [self._load(j) for j in own if j not in loaded], i, " + ".join(self._term(i, j) for j in own)
+                loaded.update(own)
+            return
+        yield from (([], i, "") for i, own in terms.items() if not own)
+        for j in part.columns:
+            rows = [i for i in part.rows if self._problem.a[i, j]]
+            lines.append(self._load(j))
+            statements = (
+                f"Real s{i}_$ = {self._term(i, j)};" if j == terms[i][0] else f"s{i}_$ += {self._term(i, j)};"
+                for i in rows
+            )
+            lines += [
+                " ".join(statement.replace("$", str(w)) for w in range(self._plan.width)) for statement in statements
+            ]
+            for i in (i for i in rows if j == terms[i][-1]):
+                yield lines, i, f"s{i}_$"
+                lines = []
+
+    def _stored(self, sums: Sequence[tuple[list[str], int, str]]) -> list[str]:
+        beta = self._problem.beta
+        sums = [item for item in sums if item[2] or beta != 1]
+        olds = [f"const Columns c{row} = kept(t.out({row}));" for _, row, _ in sums if beta]
+        code = olds[:AHEAD]
+        for index, (lines, row, total) in enumerate(sums):
+            value = self._each(" + ".join(filter(None, [total, f"c{row}.at[$]" * bool(beta)])) or "0")
+            code += [*lines, *olds[AHEAD + index : AHEAD + index + 1], f"store(t.out({row}), {value});"]
+        return code
+
+    def _each(self, text: str) -> str:
+        """With `$` for each of a lane's columns. Operators on Columns would take nvcc ten times as long."""
+        return "{{" + ", ".join(text.replace("$", str(w)) for w in range(self._plan.width)) + "}}"
+
+    def _load(self, j: int) -> str:
+        source = f"t.shared({self._layout.used.index(j)})" if self._plan.is_staged else f"load(t.in({j}))"
+        return f"const Columns b{j} = {source};"
+
+    def _term(self, i: int, j: int) -> str:
+        return f"{float(self._problem.a[i, j])!r}{'f' * (self._problem.size == 4)} * b{j}.at[$]"
+
+
+def _cases(parts: Sequence[Sequence[str]]) -> Iterator[str]:
+    for index, lines in enumerate(parts):
+        yield f"{'} else ' * bool(index)}if (t.part == {index}) {{" if len(parts) > 1 else "{"
+        yield from (f"    {line}" for line in lines)
+    yield "}"

@@ -1,0 +1,28 @@
+// For a sparse A on the matrix cores. Rows that need the same rows of B share a tile, and a tile takes only the steps
+// that those make. `rows` is [slot][part][row of the tile]: the row of C, or -1. `sources` is [step][part][depth]: the
+// row of B. A slot's steps follow the last one's, and LENGTHS counts them. All of B passes through LDS.
+#pragma once
+#include "tile.h"
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+multiply(ARGUMENTS, const double* __restrict__ a, const int* __restrict__ rows, const int* __restrict__ sources) {
+    constexpr int lengths[SLOTS] = LENGTHS;
+    const Wave wave;
+    const unsigned left = blockIdx.x * 2 * BLOCK_PAIRS;
+    stage_rows<K>(lds, b, 0, left, n, ldb);
+    await_batches();
+    a += wave.part * Tile::LANES + threadIdx.x;
+    sources += 4 * wave.part + Tile::depth();
+#pragma unroll
+    for (int slot = 0; slot < SLOTS; ++slot) {
+        Places places;
+#pragma unroll
+        for (int j = 0; j < Tile::HELD; ++j) places[j] = rows[(slot * SPLIT + wave.part) * Tile::ROWS + Tile::out_row(j)];
+        Output<WIDE> output;
+        output.open(wave, places, 0, left, c, n, ldc);
+#pragma unroll
+        for (int step = 0; step < lengths[slot]; ++step, a += SPLIT * Tile::LANES, sources += 4 * SPLIT)
+            output.add(*a, lds + *sources * PITCH + wave.pair(0));
+        output.close(c, n, ldc);
+    }
+}
