@@ -361,3 +361,32 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "rope": (Formula(lambda dim: dim % 2 == 0, "dim % 2 == 0"),),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("attention", "base"): {("c8bac163a8b964c97df6cb07321ecacf8259ad00c936843d8adfd43b718e301a", "c8bac163a8b964c97df6cb07321ecacf8259ad00c936843d8adfd43b718e301a"): "emulated"},
+    ("attention", "dim128"): {("38031f7fd33304d376e095191c0657ed5517060904450cedb6c877547d014f68", "38031f7fd33304d376e095191c0657ed5517060904450cedb6c877547d014f68"): "emulated"},
+    ("gate_up_hfq4g256", "base"): {("638bbbc2c68f1e7b7efe74f308047a492c31f8fb4441929b600fd5721630b8c7",): "emulated"},
+    ("gemm_f16", "base"): {("51df591569f1139a60beb0097ac763a00d3407f8bd043a09168d77a2266bf046",): "emulated"},
+    ("gemm_hfq4g256", "base"): {("61c01d06ecbd3659c3096fe24858241b3f7f1e437236c284dac8418494792097",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("0a48e7df5ce3f655c588a3f8055c0a40649e536f26619c5d264f720f674f789e",): "emulated"},
+    ("gemv_hfq4g256", "cu_mode"): {("6be87403cbc9526a2ff3878ab1e768d08224db747392d13932ef76511bf5bc6c",): "emulated"},
+    ("gemv_hfq4g256", "deep"): {("ea125e7690dd4af6c9baa6e5801068563c170439d5fd271c42be53ca13074df4",): "emulated"},
+    ("gemv_hfq4g256", "many_waves"): {("5fb95bd93d0a1a2e324428420899a7f505a9457ef8a1306c7f012d81f1c7a3c0",): "emulated"},
+    ("gemv_hfq4g256", "rows16"): {("d92d4da1a35d7c300547a997694ac614276e4fea77a665a1f129d5efa392441b",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("f13bd37a6670ab734a6e7ab0c5a583ede48f067a416479ef567f7e610fc2e82b",): "emulated"},
+    ("gemv_hfq4g256_residual", "base"): {("e2019d1c3994806850d42c9fa1c92455e5fa7a93fa5d0d59cb9fc120e484503d",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("e6be7caaf51628c1296563aa8a86cc075f5124627e948c4b78e65957d6ba829e",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x32"): {("c1d3200aa5f1175eb1ae7c101ae655a8e8ff611301ba6e1cf892f7a6a80cb479",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit2_lds_w4x64"): {("73d2471d5c85b56c4954fde2c161d682d16095bfecc33db7028a4a8b909d4185",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit4_lds_w1x32"): {("7b231bc1b755c600b3f97fb1b039fa13efa9d5eecef2e972fb5be77861d8ad22",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit2_lds_w2x64"): {("6e49af4d47150796350be2c1cdb0ed181865fd54d85ed1c41711736d38740580",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit4_lds_w1x32"): {("7ce9167033de9339aa61341c7dc1916547efd9ea826bc6a9d4435775b71a2d41",): "emulated"},
+    ("pyfr_p3_tet_m3", "cstream_ksplit4_w1x32"): {("2a20d990ce101e8b6c076cd3763cace908e0a21b3258ac0bbb9a3e9765cce820",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w1"): {("0684eb1a5b3c48abe088dbe4daaf930658840b7f05345c5be8e50db7fa511972",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w2"): {("e0c055a95bff7b65e477395181dfc1fa96e202d9a3b89ba4d563f0d2cccef42d",): "emulated"},
+    ("qkv_hfq4g256", "base"): {("22959825b20d9c17939597941ccde6a446c9fd92837b60535322c3f88f8ae573",): "emulated"},
+    ("rmsnorm", "base"): {("49c514eaa96308310e0dc6d4fddfc9fef0d190f8ebac663af4366f24baa35b65",): "emulated"},
+    ("rope", "base"): {("acf1c5bcedcf05553c7c685cd44f06521da5e3b83af64620c7795ffba9e06a8d",): "emulated"},
+    ("softmax", "base"): {("007cdd798757bb10b8bc44541eb16a6a11d5cf91359eb67dfd2ed3924e23d7a2",): "emulated"},
+}

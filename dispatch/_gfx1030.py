@@ -365,3 +365,33 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "rope": (Formula(lambda dim: dim % 2 == 0, "dim % 2 == 0"),),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("attention", "base"): {("9af864814c26e9c285df3fb5b52b7980e60adc25ba1ed6ddacc54e7b5164f727", "9af864814c26e9c285df3fb5b52b7980e60adc25ba1ed6ddacc54e7b5164f727"): "emulated"},
+    ("attention", "dim128"): {("35781d31100d208942879b754ac1cf1fea69821936142f9b5cd301114135f59b", "35781d31100d208942879b754ac1cf1fea69821936142f9b5cd301114135f59b"): "emulated"},
+    ("gate_up_hfq4g256", "base"): {("f85cbded623a9905539abbf0e8314ed1cb6874f8c5e36614ffd403e97c83cbc8",): "emulated"},
+    ("gemm_f16", "base"): {("39c5db2e32ef11700ca9b4d15df781acd94b28475da9a6c094ada3859f339e25",): "emulated"},
+    ("gemm_hfq4g256", "base"): {("f0382ef3b0ff37fc1fa13198db16b0f0b4b18e8e5f74f2dffe5fb0bdb2c59fa2",): "emulated"},
+    ("gemm_hfq4g256", "dot2"): {("7aeec6fe21ecf0e28d638e7f032292a86387c3a1b805e5baefe8540e4f24d710",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("531657adfdfe6a698d2a16625cb6cf7edf754fd9e0b049af37ec85c14303a076",): "emulated"},
+    ("gemv_hfq4g256", "cu_mode"): {("2cd1c79d5a2e71ef1f581671fcf01875fed47d4c7d8fb8c5ed35bf2c25cb3de1",): "emulated"},
+    ("gemv_hfq4g256", "deep"): {("fd1692abf3997d901fe9cb857fbbba3314ec4928e2c915c1a142b850ad73b3f1",): "emulated"},
+    ("gemv_hfq4g256", "many_waves"): {("ccb5798251f92fbaeb5c030b6ec4f0fc04f120ed4f50451be3326f1fd997247d",): "emulated"},
+    ("gemv_hfq4g256", "rows16"): {("a28c6c4b92a5a559ea58ca1f08971eda3200f8b6a7a962c84b5c931ef217b0f2",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("df30155657df5c2aee21a0b794549b1eb9360259eec711e9c9b858a8355912ff",): "emulated"},
+    ("gemv_hfq4g256_residual", "base"): {("1453460698941f5c81215d8541d174cd2d8f6f2c93648d89554329ccde0ea01b",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("caea7bb2f89805c0dd5320d2c11ee3fa186330ac903f2cd7eb5282be470c726a",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x32"): {("abc1a5ff280c59023357d0d948bcfc63a90864968ba387def777e68f36312d61",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit2_lds_w4x64"): {("b2ca38f4d822e098c3a92f5acd4dd4e0a4dd519d1bc8db49c9c253eb8b6d9200",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit4_lds_w1x32"): {("d1afad2841638ab57e4423b2eb79f3eb29e953b595278e4b006193780facfdab",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit2_lds_w2x64"): {("b52eaf19af30ec28880d8db43dede522ab5b06da923e023bc6eb0b8451246563",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit4_lds_w1x32"): {("7915c067df035406a650a716b301c9e2a29071947061b0044b2ab6b13482a53a",): "emulated"},
+    ("pyfr_p3_tet_m3", "cstream_ksplit4_w1x32"): {("3e358c7fa0a95ae90e14b1801f1790d60a2a5746ab2bc1221452dd03b277edb0",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w1"): {("8b0e3ff3027814fcdff8c7332385d467686678bf7bb727b10d62dfe2b9a3d74c",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w2"): {("30306268de37b2d6922e14ba132ae6cc5ad93619911cb3b2d7235133ac5906e7",): "emulated"},
+    ("qkv_hfq4g256", "base"): {("9759d687caf9d76dd5934b9229e8052d882b7164aaedaa493c31f1ffe3edbea9",): "emulated"},
+    ("rmsnorm", "base"): {("15d1a79aaa606c82cd8a92dc9c1698aea4cd69755be199d5761b779c1b5acd13",): "emulated"},
+    ("rope", "base"): {("ba69edfc1c9a240f9b0c0a89540b140b06e3ef371441eae50693117fcfc481c6",): "emulated"},
+    ("softmax", "base"): {("85a5ada6bb3637b11f23739b62bfd4c817c74a9de837e849f782d03661e43c4e",): "emulated"},
+}

@@ -379,3 +379,35 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "rope": (Formula(lambda dim: dim % 2 == 0, "dim % 2 == 0"),),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("attention", "base"): {("c5aca5c124edaaa81ebffafe603d8e1bca527fe4c8725e91a2c328b14d058629", "c5aca5c124edaaa81ebffafe603d8e1bca527fe4c8725e91a2c328b14d058629"): "emulated"},
+    ("attention", "dim128"): {("046cc1ee9376854d98b4eea9929f9c81540598634e649d78ff5d028c345f7cb1", "046cc1ee9376854d98b4eea9929f9c81540598634e649d78ff5d028c345f7cb1"): "emulated"},
+    ("gate_up_hfq4g256", "base"): {("9ebe3b6a862e8378d3bfb23ba416970cebf962a408546aaf7587a6c8d052d2d1",): "emulated"},
+    ("gemm_f16", "base"): {("adc016154a964685fbb6946180d34bd5b67208cc021c43bb31682fd8ce337645",): "emulated"},
+    ("gemm_f16", "wmma_gfx11"): {("3dc6d007f44ca5391bf01df48c22a88ebfafdd5d71c1e658545b9588676f7ce0",): "emulated"},
+    ("gemm_hfq4g256", "base"): {("5f7b8c7055a3c3e3b01559ebf7f5db94f164533caa98cd7381bfd330f328b121",): "emulated"},
+    ("gemm_hfq4g256", "dot2"): {("3778e85364a13e1f4f61bdeee9abd24f2204cdc04259f2b3382df7f3425bdca8",): "emulated"},
+    ("gemm_hfq4g256", "wmma_gfx11"): {("4b5f45c472ee4ef4c3c03ad16cc204fc9f75d199cc778a806efb098337868e13",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("4b4d52e1acaf920e2d934aeee816c55afdd5a89a91530cbd81b6d16c4c645643",): "emulated"},
+    ("gemv_hfq4g256", "cu_mode"): {("f7fd2af3c1cbf79fb3670c8a422b3b7e63ba2e8fe16ab09cbdac0b2b69cfbe4f",): "emulated"},
+    ("gemv_hfq4g256", "deep"): {("bc6b24f450fdd1565296d5f2bbedd04791aeab169a3f383600b7efe02fd7c2db",): "emulated"},
+    ("gemv_hfq4g256", "many_waves"): {("57890c344e37a43124d11f489605b5bc0a4c5f60049ae6e94157a9d68f461c30",): "emulated"},
+    ("gemv_hfq4g256", "rows16"): {("e7b6ebe64aeccb0ca8a165f6a9031b4f48a9c93e54c9dd68a6cacba10fcf2a1f",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("aae8938752c73ab6298bdba54e942a78b7a18d61d122f1533104dd33438c7b68",): "emulated"},
+    ("gemv_hfq4g256_residual", "base"): {("dccfebd58edc30b25f34f079b33588a93cd27ec595b0375d5f20cdf8f9ccd00a",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("80669175a08adada11bdfdc7a934055bba9eac36c6b16523d9f40c34f24579ca",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x32"): {("d736e526533bbc39e55eb6452f3e88d0428a4f544dce9e92ca218722a2ff5da9",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit2_lds_w4x64"): {("991c236cb9509a283a1ad3f0ce3f6c930c42672271e7bd2b558e5cb1195eea9f",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit4_lds_w1x32"): {("c12541e27b86c2345e853177aaf8a240c5ebbf7967b7339c5aea98515df18d66",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit2_lds_w2x64"): {("e78f0a70c8680fa5f6ae3360c24952624d271e6007ffa369e073097fb95df6ab",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit4_lds_w1x32"): {("b28c374a2fb6735faa293bcd1bd4dbe7899f70e2ec87b66846744377f0fde4d0",): "emulated"},
+    ("pyfr_p3_tet_m3", "cstream_ksplit4_w1x32"): {("95a2db781e996962ff8a82fe038fc46624078498707996b36810325b75f793f6",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w1"): {("e35c6f17af69d581e1606913e70270ef09d441863e19c3891334b7b934670951",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w2"): {("3a1e8811ee1a7698954b12768fcbc2ecaf1bfad1bb88d500bee6a93fc48ee7f4",): "emulated"},
+    ("qkv_hfq4g256", "base"): {("5d74acc7276ccb729f913a78ba4efbeeda8c977cc1d2202d0648064be84a695e",): "emulated"},
+    ("rmsnorm", "base"): {("d0385c2c58626d3cb31f31e2f6aef7d3264a0d3b4d1d4175d2a56870d13654c5",): "emulated"},
+    ("rope", "base"): {("4ce83f049c8c66d7d58554ed95cd64c49a330d0d559470ea39da27253450226c",): "emulated"},
+    ("softmax", "base"): {("cd2039457c67326067a619225829600393b6193267743abd673cd8caabab3535",): "emulated"},
+}

@@ -379,3 +379,35 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "rope": (Formula(lambda dim: dim % 2 == 0, "dim % 2 == 0"),),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("attention", "base"): {("1c21c016bcb40164926d79e27162d4720fd44713e3dd9e0f9ed702610de2828f", "1c21c016bcb40164926d79e27162d4720fd44713e3dd9e0f9ed702610de2828f"): "emulated"},
+    ("attention", "dim128"): {("874ee0c854bdc7a2676a10ab2869d48cc58f80cc11c208a6df4ec65c48a2d9fc", "874ee0c854bdc7a2676a10ab2869d48cc58f80cc11c208a6df4ec65c48a2d9fc"): "emulated"},
+    ("gate_up_hfq4g256", "base"): {("19652df340e07cf953cc8b4e3ad6dde3000886ecf747bf123fef79b17f1470b0",): "emulated"},
+    ("gemm_f16", "base"): {("679e412809c500a2ae7b27d59fcfd9e971ef0845b4b2534aeb86eede07decdcc",): "emulated"},
+    ("gemm_f16", "wmma_gfx11"): {("a901b717d89b0c1cc3178e9b5f70a1f3a0a27b01e4c5a45b7b8794736b8dbefa",): "emulated"},
+    ("gemm_hfq4g256", "base"): {("9e02e781c7c3cb5b6e8fdc9c6accd0277896f43e84db3a6105d03937c519f879",): "emulated"},
+    ("gemm_hfq4g256", "dot2"): {("7e085bf5103b111e96148a88af7b10bc235f7ca97f3bacecbf18cff1d54e9e26",): "emulated"},
+    ("gemm_hfq4g256", "wmma_gfx11"): {("41edf8a64b54c20740cfde92afa60a095a20fa229c5b7a754f7eeab538dd73b4",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("565f290f2c2052e8de27d007da410a22f653112ad04d8345dbd07a52056ced7f",): "emulated"},
+    ("gemv_hfq4g256", "cu_mode"): {("4aa398a6551fe31ee772664ea685a4bae176f9a848e0b684f3ca2dbcef71798d",): "emulated"},
+    ("gemv_hfq4g256", "deep"): {("8fc89791416adeb0094104613c39335ab3998fe93fa501a2236dd1e570821130",): "emulated"},
+    ("gemv_hfq4g256", "many_waves"): {("c1fec59dd79cfee144862a438b7b85b669b2d1de60117977962387e0fe582b34",): "emulated"},
+    ("gemv_hfq4g256", "rows16"): {("f2c0bfebeba8450a5872aab3d37afb8fc7989a3cf8dfc12e109a060184907795",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("e656bb980a1e9fb91484e230cd8cf94ab892bd6f8787cb5ec956289cf061e9d2",): "emulated"},
+    ("gemv_hfq4g256_residual", "base"): {("7cb643e9bd92e637bec92480e315fb9563e5ffb672e21e9bda628739f9104cb8",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("7d106c0a4bddecaaa09f7902db8faf604393174f20d2e2bbb7d949311e5560f1",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x32"): {("7e7c5469fc3b7658141721be204d5d7418b842cb4902462a01b55f184f21788e",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit2_lds_w4x64"): {("6a1ceb4fdb5f8d0ff2b3ab7f8ee4779b9e313b8cc3fdcd5319550accfc574e23",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit4_lds_w1x32"): {("e65cfc60810e3564d5746aed865721d694a4ea0b093715c340dcb690ecc857eb",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit2_lds_w2x64"): {("4d13f82364f3dd07e81182b8dd3859206c75c6592b12c769538372b3270d1b27",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit4_lds_w1x32"): {("aa7e48c17a849e3a9173efa74d1fb0653bae80cc87214489ed74e7653cb01bca",): "emulated"},
+    ("pyfr_p3_tet_m3", "cstream_ksplit4_w1x32"): {("5d1b1616d8abdcd4d3ad7b0417a647af602663dd761ce3c0643cfcb930419309",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w1"): {("15d37c28274349f0a7efa9a569cfc61ef9efb5e47d99361d7d2cdec5d26ceba3",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w2"): {("2d2d279f4a7f1a34481b801166053a76369a9d321a6d40ed23df115d2dda2d28",): "emulated"},
+    ("qkv_hfq4g256", "base"): {("f46007b745baf2ab6ba7ac47967c0b1ebd6a0845d11e3703e795fbff6294efc2",): "emulated"},
+    ("rmsnorm", "base"): {("a42e942c603f363ea7bf302ff1427dbddeacfb161bd710c34560fd819978da55",): "emulated"},
+    ("rope", "base"): {("bff02a4d255202a247feb624d5900a7477c62b944008a7553dea5c544c3bd45b",): "emulated"},
+    ("softmax", "base"): {("ab4011ada66377e9d4a02067f602fed8420e868b6906b2052dadd2e6fb73fec0",): "emulated"},
+}

@@ -383,3 +383,36 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "rope": (Formula(lambda dim: dim % 2 == 0, "dim % 2 == 0"),),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("attention", "base"): {("7dbb4520e758671dea2ab13839cb7304354ebc62c7d660416f1207b9173c06c3", "7dbb4520e758671dea2ab13839cb7304354ebc62c7d660416f1207b9173c06c3"): "emulated"},
+    ("attention", "dim128"): {("79099e7662ad09e467f719c3ea4d4742ba727c26a4f5490da18ea2d90e6ba290", "79099e7662ad09e467f719c3ea4d4742ba727c26a4f5490da18ea2d90e6ba290"): "emulated"},
+    ("gate_up_hfq4g256", "base"): {("0acedbed88b3ddd81256128f7f0af4f1bc8a75093b625b6e96ed5ea53dc78d33",): "emulated"},
+    ("gemm_f16", "base"): {("0ac6dc07612a941dcf215739185ce946964997225b66fb7f5696ba81d5b5da4a",): "emulated"},
+    ("gemm_f16", "wmma_gfx12"): {("e55814ff4495ec2dc5770707c925269e50cbe2ab25c8f06dc4be631cc4b18a08",): "emulated"},
+    ("gemm_hfq4g256", "base"): {("c2df6bfb8200d30502ae9f0deb6421ba882b7240641593c95121a434b86e818b",): "emulated"},
+    ("gemm_hfq4g256", "dot2"): {("420bb7cd400e1e975fa2494f42c859158c1b78885deee26646af8d3fa526f816",): "emulated"},
+    ("gemm_hfq4g256", "wmma_gfx12"): {("ae48442c815f7f60b2da80ff6819614158e65d6b5e01d517f3999dc5cdfcb863",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("6a6946fd614a5e34c504830fb8fa017465c18505ef5fd58b28ae775667d0ea65",): "emulated"},
+    ("gemv_hfq4g256", "cu_mode"): {("2a0e622380f293c026aad2f56890bae487b25f780d096e04863f090b25530b8a",): "emulated"},
+    ("gemv_hfq4g256", "deep"): {("0e61ff39baf782e6fb3df825b0522a660879b0db636a0d514fd3fd45b0c9f546",): "emulated"},
+    ("gemv_hfq4g256", "many_waves"): {("6514124f24155f6034627fbc3c9a2a3de665b7fb2ef62d655e3458aada918971",): "emulated"},
+    ("gemv_hfq4g256", "prefetch"): {("9a2452ae7e13bf301096cb8207adc34786de639df70ef5d12ad1f4863516efd5",): "emulated"},
+    ("gemv_hfq4g256", "rows16"): {("0928a282f6aff869e6a4019e92b1e55e12af43d41b1dd455699bd2e35a051989",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("04e8de04b6f1bd66c126c64a370f4ce334d2a8568f8fcdbb0bdece1bc7e6dd98",): "emulated"},
+    ("gemv_hfq4g256_residual", "base"): {("fa573f34f820a01edc3b4b8ca5fb0d6bd3133a5ffd626a4c41e723e70d5eb597",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("645cc27bf52b38bfb1405e5845e9222d6810f3580876f4b1359eb5a24f406bcc",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x32"): {("fa89f93f2cc11f76551c7495927b236efae68f66b086aa4de78d8051ab586253",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit2_lds_w4x64"): {("4e16f91c744016ac8ae38ab1115af144a67ab02086e906e4e07d5d3baaaf34f2",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit4_lds_w1x32"): {("0537e8c21c682845cf4ef7a2f020037f38475987bc7d820ca183e8218e8e9363",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit2_lds_w2x64"): {("fb84584e3f7a395f1adeac7d5a481a728406834f65642bd2768e9f5ec4a76277",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit4_lds_w1x32"): {("f45e4848362fdf330bd2611fafc550a52b19bd2e74cd311e35fcb4e0556d7d74",): "emulated"},
+    ("pyfr_p3_tet_m3", "cstream_ksplit4_w1x32"): {("068fb73d4b5aa81b5545c9591609b59a22363620c05a6eddd2376d4fd25b9804",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w1"): {("c28b867101b01fe5d9917a4e6410da84d1007ed5ed483b2a58ae64be4cab3763",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w2"): {("e44d8f64646f3b1d1225dea5b7ded89fb6d819eef3da8ffbcc7c15f0f1ae57c5",): "emulated"},
+    ("qkv_hfq4g256", "base"): {("091881d32ac3a1ea726d35690f11d74287aca19b395814e901129cb0b43f6dae",): "emulated"},
+    ("rmsnorm", "base"): {("281d4d552be5404f2264becec0c4abc2c30967c51a05f84121f4682545972891",): "emulated"},
+    ("rope", "base"): {("9d52ac39fc8cfc799ea321225b747cd2caea70f7a8bb51edb3606786be5cf966",): "emulated"},
+    ("softmax", "base"): {("90c09203bc9ed44773a98adbfde5e73728ba2b6e6a43927e3857277cb69d64c3",): "emulated"},
+}

@@ -383,3 +383,36 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "rope": (Formula(lambda dim: dim % 2 == 0, "dim % 2 == 0"),),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("attention", "base"): {("1835fcc848a24541756ce61fec58e5b7881742083770b1a873487428186181d4", "1835fcc848a24541756ce61fec58e5b7881742083770b1a873487428186181d4"): "emulated"},
+    ("attention", "dim128"): {("0e2dcf206ae3784ee9f23bc79e8535d99424783235266e4fcd95a07ab22936aa", "0e2dcf206ae3784ee9f23bc79e8535d99424783235266e4fcd95a07ab22936aa"): "emulated"},
+    ("gate_up_hfq4g256", "base"): {("b31631dbcca3d88427959b9bc983b74356b8f78a3f5432d39058168d91c15a27",): "emulated"},
+    ("gemm_f16", "base"): {("49029078dedc4327a99f1cb5f64a25d25434f1017f3f54f8761b17ac4a8b8d27",): "emulated"},
+    ("gemm_f16", "wmma_gfx12"): {("65fd0f1995d0ffbefa2911f2768224341a19b5bc7e161ff6dbcc95f9cc38bf7e",): "emulated"},
+    ("gemm_hfq4g256", "base"): {("d10f0032766ff9d121785d2141a073f91d30e5178fff0e731ddc879fc662e973",): "emulated"},
+    ("gemm_hfq4g256", "dot2"): {("b135f7e624653f3f8b54cbbece6de8d61d282ac2b95ce4af6fa303384dac554b",): "emulated"},
+    ("gemm_hfq4g256", "wmma_gfx12"): {("193ccd5d0cf7b005b2f03e282153827b924b8de1cf30f308b4e28cc46fde2f88",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("1cd9f655f649eedf90d5e8cdaff5512b77d109663f763bfd2ac4100c41d121be",): "emulated"},
+    ("gemv_hfq4g256", "cu_mode"): {("dfc950001bbc23c7817d549ac9e30f08d26a5fd848911518860faf1ac3a107cb",): "emulated"},
+    ("gemv_hfq4g256", "deep"): {("b0e527618fc6761c62b44e6b034c2f964ec00124882f658c8d496318d8332479",): "emulated"},
+    ("gemv_hfq4g256", "many_waves"): {("e0630a2499a1c3ab7f80282e71461b539354e2624ce12bb0141dbbb425501cae",): "emulated"},
+    ("gemv_hfq4g256", "prefetch"): {("e33f3b57db96a7f9dd0bf8c9d30b20c2b09e989836d9cda3380fec0d0f2b2301",): "emulated"},
+    ("gemv_hfq4g256", "rows16"): {("0c82c68599d92a45a8698796ad1331e3dd78890e36efcdfb3e457a9efb79343f",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("64a272695d945da796bb1866489994a0017ef0f676fb4278e3e91d12c98fcc5a",): "emulated"},
+    ("gemv_hfq4g256_residual", "base"): {("3d395916cf6ab3ddd66dbf19c8116a12ab8fbd30b5b73226853bcd61215d5814",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("14cda7118a50c22a8dd979013ca86439e23cb709383ca905aa62ca88260a6c64",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x32"): {("d0c8cac45886727fb27aa59de80e1394770ab08d13772b85848cb54882988e85",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit2_lds_w4x64"): {("a5fdf65111d52d1ecd0acdda9f0ea9023b5a571fa81e036e3392d2d44ef204f7",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit4_lds_w1x32"): {("7ebb785840d9a84778a55406d8144ecc8df4409c95c6af5905713131cd906539",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit2_lds_w2x64"): {("e1105c029193330a0d5e2de05d95e3250646e81da896675d2f3da0e0840b56b1",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit4_lds_w1x32"): {("c88e03c4a26a6bd1a8120fafdf575f144b2e3e9be8f88999ba2539b83c2a5b93",): "emulated"},
+    ("pyfr_p3_tet_m3", "cstream_ksplit4_w1x32"): {("b7071204546102235f83a0fbca1bbad6dd9d13779aa9abb23f1c7bd2bc09472a",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w1"): {("62a3f441839d1958b2f18ed45df9786d270b3edcae8ddd468b0fe96c2f918698",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w2"): {("c8b5f3ef54661f3cf172127aac865b76b7c5e39ddc67c7c59597f8aa0955aa1c",): "emulated"},
+    ("qkv_hfq4g256", "base"): {("28141e9e37cda18974997cc4826fc3b101afda98b5b4e9b02ea378ac35a67534",): "emulated"},
+    ("rmsnorm", "base"): {("8753ec307c3ffc2efee83df1d90be4777788fed0bcd12c2d469d9a47c670d47a",): "emulated"},
+    ("rope", "base"): {("950f6b9000503a7f0534078d2f86cd0a00c91688cf1293bf5e41bfdb332675ac",): "emulated"},
+    ("softmax", "base"): {("336061b9bb948df0d4fbcfd3e2f7ae00d54901762096c21353ee35484612baf2",): "emulated"},
+}

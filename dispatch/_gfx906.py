@@ -357,3 +357,31 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "rope": (Formula(lambda dim: dim % 2 == 0, "dim % 2 == 0"),),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("attention", "base"): {("e9e97e62343c16f711d093fad1ffb6bd7afd7255194e675e7287f931bc7eab7f", "e9e97e62343c16f711d093fad1ffb6bd7afd7255194e675e7287f931bc7eab7f"): "emulated"},
+    ("attention", "dim128"): {("3c8f7ffd35a4d862c2d82a5fb57870f400966c6c478fe5fe4497fab25bc85b33", "3c8f7ffd35a4d862c2d82a5fb57870f400966c6c478fe5fe4497fab25bc85b33"): "emulated"},
+    ("gate_up_hfq4g256", "base"): {("2829de2321544c5f59d1432f602a2641eccd50252ae0cc1258d8a1e9769d0db4",): "emulated"},
+    ("gemm_f16", "base"): {("295c85e725f2375e2f20bc93c7b7d39c96b899c69441bcc44e1d20a89e784622",): "emulated"},
+    ("gemm_hfq4g256", "base"): {("5d4da5ce6947d21f32f790de67322ed67f10fcd11685c1ed5067f7e9b0a7f42a",): "emulated"},
+    ("gemm_hfq4g256", "dot2"): {("31f788c9197ef7aea1435f33fbd37c9b96bb033066a6a1df5e724759f12213b4",): "emulated"},
+    ("gemv_hfq4g256", "base"): {("02fabc1a8655dabdfd9a418b3080250b237e6d9d452fb58a28cdc31ba002c677",): "emulated"},
+    ("gemv_hfq4g256", "deep"): {("121d9e12a08ce53bfcf7baff3d225cf019eb2c1fc80bdede743fc1333e383615",): "emulated"},
+    ("gemv_hfq4g256", "rows16"): {("d0946ef94359afc552c1c08e33d65bc11dc5821fbda54f766382c7d429fb0003",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("02fabc1a8655dabdfd9a418b3080250b237e6d9d452fb58a28cdc31ba002c677",): "emulated"},
+    ("gemv_hfq4g256_residual", "base"): {("a7126d70d2f2ba2dd25ad1dd92fb4466de72644571dde533df7f2923e8f79cd7",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("5d4415868312ab45a7ec1eb732b6d9abcdbd80a6eae7b1075d2da642e61cdb9d",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x64"): {("bc1e9906b0d0ed17ae0601c7d319b8c4f49876d7b1a9a48b2d6781a7c096fdef",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit2_lds_w4x64"): {("990a0eb2f6ce2ef7ba79fdf453722254ef8a6d1979728877955470a711b5e5d5",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit4_lds_w1x64"): {("59d421165e5160750401ae15e7f300486e417437add3c6245be7fa4be8652927",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit2_lds_w2x64"): {("4e3a7dbb7ce9784cf9f06b5327b2dfd02c6db6bc70f3e3c5ca89b308c44e03b5",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit4_lds_w1x64"): {("7538c523a286e381c92b5c13d4fc42dc36800e22ea55b88bc3033a08bec9fc32",): "emulated"},
+    ("pyfr_p3_tet_m3", "cstream_ksplit4_w1x64"): {("1f12ea02830c37e053948fb9ce8aa35a1c3a54722dea90987a0bed809cb800c9",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w1"): {("7804cf07e3c83ea1669a829e220df7697ed6481976e70ec6efc9323839fff4bc",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w2"): {("6ab8fa4753e33fadf471a7f17086fc2dc240c30daa11ff52b7c6c8fab308599d",): "emulated"},
+    ("qkv_hfq4g256", "base"): {("ffe088657f7ece65f5955715405bb7fc30a53df80448527038fb43fa361f48d0",): "emulated"},
+    ("rmsnorm", "base"): {("a9cd23294bb0b5b457d9bcd05a00d24c318ac4eab39079d8ee65ff6e6f573651",): "emulated"},
+    ("rope", "base"): {("7877a2f49ce3933346f72e9c3b3c5ce6fc2903afeeefb5d81bf5bc6a5932de1b",): "emulated"},
+    ("softmax", "base"): {("d4c387efe21a5ba10957fdfe09a58537c03e3909143f9666d22e8e3ac47133df",): "emulated"},
+}

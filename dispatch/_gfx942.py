@@ -402,3 +402,38 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "rope": (Formula(lambda dim: dim % 2 == 0, "dim % 2 == 0"),),
 }
 EXCLUDED: dict[str, str] = {}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("attention", "base"): {("8dde13a7eb192d26a2d3fd75790ebcb6e4786f2063d6ca7e491cc3807cf33cf3", "8dde13a7eb192d26a2d3fd75790ebcb6e4786f2063d6ca7e491cc3807cf33cf3"): "emulated"},
+    ("attention", "dim128"): {("c34e44146f9214e025a94dcadd825ade4b2e9c99d5ae67b53e96f44363894109", "c34e44146f9214e025a94dcadd825ade4b2e9c99d5ae67b53e96f44363894109"): "emulated"},
+    ("gate_up_hfq4g256", "base"): {("343ce02b49c190571aaf02d7eb9a5106b892ba470b5f06473ca11d1f003b11f7",): "emulated"},
+    ("gemm_f16", "base"): {("7310e934be2ef0fcbddc2c3da3cf24be72508a96357c65b4ad6968da86b2e745",): "emulated"},
+    ("gemm_f16", "mfma"): {("aa76f04d4ba5d551b0388395c57aa01b036e277cf25453cd963d7d0d6657ff05",): "emulated"},
+    ("gemm_hfq4g256", "base"): {("35f737f414b6cd5b9cba74b60f3b605430e7e5893404b12cd2e8c034515cee08",): "emulated"},
+    ("gemm_hfq4g256", "dot2"): {("df35af490e45b871407f3734638eddc65b0c0946ca4b2a1f5c40a2c1bb89b96e",): "emulated"},
+    ("gemm_hfq4g256", "mfma"): {("eb607c2a1fd2bf4d634ebc74a746bf014b761669114c85dd416e378557662422",): "emulated"},
+    ("gemm_hfq4g256", "mfma_split"): {("ae2fb4dfd00e66da02e5c5f88fc1e2ce7d5fa1a8221aeeba45f93d04c7485399", "9823557f8fdfbde35750f5f86e92976ea57b0e5090e3736959337c496a37d3e6"): "emulated"},
+    ("gemv_hfq4g256", "base"): {("5b07e792c0a7527cb0a1688a6c7111ff78e7c53af93cc05845c7bcdca5750dc5",): "emulated"},
+    ("gemv_hfq4g256", "deep"): {("dde4661616c61ef97f38468b0413b7f8317ee473ee55bb8f46f20ff7fafaa796",): "emulated"},
+    ("gemv_hfq4g256", "many_waves"): {("1714f66979703566f849da5dba873318e7e5633b9d4fee9d05eabc37965cc774",): "emulated"},
+    ("gemv_hfq4g256", "rows16"): {("30ce80701fbc28c3e32a240a6226d8aac8211e27f1751d57aaf7d1b55cf9e842",): "emulated"},
+    ("gemv_hfq4g256", "wave64"): {("5b07e792c0a7527cb0a1688a6c7111ff78e7c53af93cc05845c7bcdca5750dc5",): "emulated"},
+    ("gemv_hfq4g256_residual", "base"): {("43070787d41d9bf3a1744cbe676035fe39be4d16a0d59a151fc5fb06768ebedf",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("6a32cbceb9c85c33b34562c6b7a1761c72c38421fb1069e8c0f02659daa4627d",): "emulated"},
+    ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x64"): {("4f918067bbebc6975a547d51b3b6cccb9688a5f192b2ba201c40a5bbd6649648",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit2_lds_w4x64"): {("821bd66abd79a8b80f653f287db88939091490b14f27e113489b3172c02838e5",): "emulated"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit4_lds_w1x64"): {("a8b1691343d7913a82ba0f06648708f483653ccf04c226685684a15503de0b10",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit2_lds_w2x64"): {("b10564d358b8c4bae112079a15ac6299fd310ad6098bf61297548f0f4c7ed366",): "emulated"},
+    ("pyfr_p3_tet_m3", "bstream_msplit4_lds_w1x64"): {("9bec51d28e56ae96520ef0dcfd6909af5759d01a90be913b3b0aa59fce2b7f75",): "emulated"},
+    ("pyfr_p3_tet_m3", "cstream_ksplit4_w1x64"): {("5a151c023c5326c3a734710dc9d09d73a68831026002fd1cc2fcda89b1863319",): "emulated"},
+    ("pyfr_p3_tet_m3", "mfma_kblock40_msplit2_w1x2"): {("c73ee5283d22a033fa4c45796ed67b7dea55a497962f8be834dd8f023cc0fc34",): "emulated"},
+    ("pyfr_p3_tet_m3", "mfma_kblock40_msplit2_w2x1"): {("1da43704b0dfa3d2e3a6a264d69a51bcfec619185470a3ffe18ac6a2fc55e391",): "emulated"},
+    ("pyfr_p4_tet_m132", "looped8_w1"): {("2d8c97a46e02c0a55e7e90f45873d2ce11c28cb889ebbd2b3d3885714a148bce",): "emulated"},
+    ("pyfr_p4_tet_m132", "mfma_kblock108_msplit3_w1x1"): {("57155b6e1fb36bdd74f97cc7e29ac483ecf99d73495725fa0977f258fc04f175",): "emulated"},
+    ("pyfr_p4_tet_m132", "mfma_kblock36_msplit3_w1x2"): {("4468a0f3abb211f6593be7ae5bf73ad800bb09a088bd51f6c238ab1a151d490f",): "emulated"},
+    ("qkv_hfq4g256", "base"): {("b1b23e33ae56c4a69303a8f9bc54f3d7c2a09d0449ce35e2e7a27fea8a2309c2",): "emulated"},
+    ("rmsnorm", "base"): {("c16249bad0c81378a23a8c048a507e9437c21557598808e2b34732e04e6da265",): "emulated"},
+    ("rope", "base"): {("fd136669fbad942b0c8f6b22a1a361f4f690b054d3567924d05df86c570b24b1",): "emulated"},
+    ("softmax", "base"): {("4bfaa7981607865c5000918d725883bc97f0ac5088c3cae3ca0f76370b833dd7",): "emulated"},
+}

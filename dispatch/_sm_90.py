@@ -3,7 +3,7 @@
 # ruff: noqa: E501, E741, RUF100, SIM102, SIM201, SIM202, SIM208, SIM300
 """The routes on sm_90."""
 
-from hipkiln.runtime import Buffer, Formula, Launch, Route, Scalars
+from hipkiln.runtime import Buffer, Formula, Launch, Route, Scalars, Winners
 from hipkiln.runtime.functions import aligned, cdiv, next_pow2
 
 _attention_routes = {
@@ -524,3 +524,120 @@ ASSUMPTIONS: dict[str, tuple[Formula, ...]] = {
     "rope": (Formula(lambda dim: dim % 2 == 0, "dim % 2 == 0"),),
 }
 EXCLUDED: dict[str, str] = {}
+
+# The tuner's winners come first. A range includes its start, and not its end.
+TUNED: dict[str, Winners] = {
+    "attention": {
+        ("NVIDIA H200", 132): [
+            ("dim128", {"length": (1024, None), "dim": (16, None)}),
+        ],
+    },
+    "gate_up_hfq4g256": {
+        ("NVIDIA H200", 132): [
+            ("mma.BLOCK-256.WAVES_PER_EU-6", {"m": (1792, None), "k": (512, None)}),
+        ],
+    },
+    "gemm_hfq4g256": {
+        ("NVIDIA H200", 132): [
+            ("mma_split.BATCH-16", {"m": (512, None), "k": (512, None), "batch": (2, 32)}),
+            ("mma_split.BATCH-64", {"m": (512, None), "k": (512, None), "batch": (32, 182)}),
+            ("mma", {"m": (512, None), "k": (512, None), "batch": (182, None)}),
+        ],
+    },
+    "gemv_hfq4g256": {
+        ("NVIDIA H200", 132): [
+            ("mma.BLOCK-256.WAVES_PER_EU-6", {"m": (512, 7663), "k": (512, 7663)}),
+            ("mma_ring.ROWS-16.BLOCK-128", {"m": (7663, 20275), "k": (512, None)}),
+            ("mma_ring.ROWS-32.BLOCK-256", {"m": (20275, None), "k": (512, None)}),
+            ("mma.BLOCK-512.WAVES_PER_EU-8", {"m": (512, 7663), "k": (7663, None)}),
+        ],
+    },
+    "gemv_hfq4g256_residual": {
+        ("NVIDIA H200", 132): [
+            ("mma.BLOCK-512.WAVES_PER_EU-8", {"m": (512, None), "k": (1792, None)}),
+        ],
+    },
+    "pyfr_p2_hex_m0": {
+        ("NVIDIA H200", 132): [
+            ("cstream_msplit2_lds_w2x64", {"n": (192896, None)}),
+        ],
+    },
+    "pyfr_p2_hex_m0_f32": {
+        ("NVIDIA H200", 132): [
+            ("cstream_msplit2_lds_w4x64", {"n": (385792, None)}),
+        ],
+    },
+    "pyfr_p3_tet_m3": {
+        ("NVIDIA H200", 132): [
+            ("bstream_msplit4_lds_w1x32", {"n": (260416, None)}),
+        ],
+    },
+    "pyfr_p4_tet_m132": {
+        ("NVIDIA H200", 132): [
+            ("mma_resident3x1_msplit5_w1x2", {"n": (111600, None)}),
+        ],
+    },
+    "qkv_hfq4g256": {
+        ("NVIDIA H200", 132): [
+            ("mma.BLOCK-256.WAVES_PER_EU-6", {"m_q": (512, None), "m_kv": (128, None), "k": (512, None)}),
+        ],
+    },
+}
+
+# What baselines/ holds, by the hashes of the objects that it is for.
+EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
+    ("attention", "base"): {("b93fc0f569d7f824ac5ef130ec2c40a00a1f16b179d6dc0e3adcac08df075ed6", "b93fc0f569d7f824ac5ef130ec2c40a00a1f16b179d6dc0e3adcac08df075ed6"): "hardware"},
+    ("attention", "dim128"): {("081ffa005ae7a4b445442aceae73b813149d1e47ddcccb45971e1ed7d9b6180b", "081ffa005ae7a4b445442aceae73b813149d1e47ddcccb45971e1ed7d9b6180b"): "hardware"},
+    ("gate_up_hfq4g256", "base"): {("f7ac036956bc37f502ab5b1f46fd8dfc2fec6c589885fb9e6444344c143ed4d8",): "hardware"},
+    ("gate_up_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-6"): {("0ee590f350d59e9eec9f5ac4c91901e98adda68fc08dcd1138c6ac9f559e8aa8",): "hardware"},
+    ("gate_up_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-8"): {("99c252e1444a3968cf3dd952be37e69e2954a289903035ee0a3e921af03a6223",): "hardware"},
+    ("gate_up_hfq4g256", "mma.BLOCK-256.WAVES_PER_EU-6"): {("f87c3a218cb124acc9b540c4601e0b3aeb335ce51ce415510bc5a4b243a48339",): "hardware"},
+    ("gate_up_hfq4g256", "mma.BLOCK-256.WAVES_PER_EU-8"): {("60094922908501393c7fb46bde0b13cd6687ef1f778e424eb8f00d189ac2c33a",): "hardware"},
+    ("gate_up_hfq4g256", "mma.BLOCK-512.WAVES_PER_EU-8"): {("5cb4c8a12c32a413ad8965857015957684cb42ce472b853233207ddfdd977587",): "hardware"},
+    ("gemm_f16", "base"): {("c18ddbd93cc2feaf240cab4ca28e0a68ede66d37295be964df4290aa601471fe",): "hardware"},
+    ("gemm_hfq4g256", "base"): {("c954f4b3b54b337a5c978c880e4f22a8022f2b896f0960b8d6cba1eff1839366",): "hardware"},
+    ("gemm_hfq4g256", "mma"): {("09a3433ad83026a2a23db16ad7a1067f0fbdae4ea91ae443a203662ec3e6a7ad",): "hardware"},
+    ("gemm_hfq4g256", "mma_split.BATCH-16"): {("f1175f3c49a378932db3a0ec5888172d36e2c1c5a5df9367cc77844546bf0d92", "6857a12a9ec48daa1541d46b0883cfbe4166e1d2e8f2c0fe6b139edb57dedee0"): "hardware"},
+    ("gemm_hfq4g256", "mma_split.BATCH-64"): {("98ab69207b3d765d7a2ee50e9a011fa87cd889f41b61fc061bfc86fd13d60b7a", "6857a12a9ec48daa1541d46b0883cfbe4166e1d2e8f2c0fe6b139edb57dedee0"): "hardware"},
+    ("gemv_hfq4g256", "base"): {("8e321a1c9a6999d9b660a864e1a501d874642ee408d38701013051df0819316c",): "hardware"},
+    ("gemv_hfq4g256", "many_waves"): {("5d0a1c8d1ce5605073610794a01a148ae90ebc49bfd0e68880aecb4bb3bb93d0",): "hardware"},
+    ("gemv_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-6"): {("dbdab4e751af2a9315f1b05bf85cdf1fd84cbbcd084b62c854c9b72f1e941dc7",): "hardware"},
+    ("gemv_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-8"): {("dd48bc70754f0790b179c75beb66df50a48e6aa3ebcb351da8d8a6c11b534515",): "hardware"},
+    ("gemv_hfq4g256", "mma.BLOCK-256.WAVES_PER_EU-6"): {("13a9cc3d3523693df2748b8516f4459504d650f9a6fd88a2e1fbe4d959380678",): "hardware"},
+    ("gemv_hfq4g256", "mma.BLOCK-256.WAVES_PER_EU-8"): {("2e9da5560655bffec6248b35dc8f15a5bdabd804a481fdaed1303d52893ca85b",): "hardware"},
+    ("gemv_hfq4g256", "mma.BLOCK-512.WAVES_PER_EU-8"): {("ca7f9e675c3e0524b737b91df06496c0368d7e9f1bfd5ec63eee5cbe7bffe6f4",): "hardware"},
+    ("gemv_hfq4g256", "mma_ring.ROWS-16.BLOCK-128"): {("4708fa37eda899633977537aa3110d49683b45f2ae9f39786376b046dccfe35d",): "hardware"},
+    ("gemv_hfq4g256", "mma_ring.ROWS-16.BLOCK-256"): {("2b00b9a7ae55f2a49e8b1438eeb1cc4d9bd233ffabe5fc5146c8c8cafe378a61",): "hardware"},
+    ("gemv_hfq4g256", "mma_ring.ROWS-32.BLOCK-128"): {("b4782de669f863cceb441207e018793b147aca789ed2456709cef902342393cb",): "hardware"},
+    ("gemv_hfq4g256", "mma_ring.ROWS-32.BLOCK-256"): {("08d546b09bd609b34e8df89a42ba7331d98ef94a859eb005bf57c2d35239d714",): "hardware"},
+    ("gemv_hfq4g256", "rows16"): {("f3164c611aaaa4bd8c308f922b7b5366eef67f0a88e25d121122846ecd4669c3",): "hardware"},
+    ("gemv_hfq4g256_residual", "base"): {("fb766701981c28798c2dee160ec50e1714cf2bfc6b6aedaab1d2efffce9ced54",): "hardware"},
+    ("gemv_hfq4g256_residual", "mma.BLOCK-128.WAVES_PER_EU-6"): {("a6e0886f6ec0cac067b221419b26fcd4ac34103e4d6672d9baa0851e557fa4e4",): "hardware"},
+    ("gemv_hfq4g256_residual", "mma.BLOCK-128.WAVES_PER_EU-8"): {("43a126879db9d99711f0665f96e7624444c79b576440653243b4e0e10d93d226",): "hardware"},
+    ("gemv_hfq4g256_residual", "mma.BLOCK-256.WAVES_PER_EU-6"): {("05eb96d03464eb9d96a1b63a9264a18c9789c8b582c4f9150317affc21a0b9d9",): "hardware"},
+    ("gemv_hfq4g256_residual", "mma.BLOCK-256.WAVES_PER_EU-8"): {("760e3e0900c3f95c00299089c8f5ab983e00682e177f184a4b27137efbcbef9f",): "hardware"},
+    ("gemv_hfq4g256_residual", "mma.BLOCK-512.WAVES_PER_EU-8"): {("7d9c0f12f42614e847587ef62600874966755351ff5056a969668d70e906cbaf",): "hardware"},
+    ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("68632bcec89a33adc2cf0ecbd765ff8380e39f412891dc884e0dc3853897cdd7",): "hardware"},
+    ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x32"): {("505f83dbe00d4713b3feed41b79ae61fc7012b48ca6d5a34d4d7b17eb535591d",): "hardware"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit2_lds_w4x64"): {("b25f8ef92b27a0910243c53d704964799e2e258ca6d1d27d2c9d6dcb4cfba2a6",): "hardware"},
+    ("pyfr_p2_hex_m0_f32", "cstream_msplit4_lds_w1x32"): {("426a641a9450f43b050459db644bdd8262b58ab24e8988e0f3e20d7961f7c88a",): "hardware"},
+    ("pyfr_p3_tet_m3", "bstream_msplit2_lds_w2x64"): {("694a6aa8d58a78696ace7dd89f7b3aac201e3da769a92ddbe9a94c0ca0530f4d",): "hardware"},
+    ("pyfr_p3_tet_m3", "bstream_msplit4_lds_w1x32"): {("2ca263b94ee5b13709249fcf0d76297e560082506c17d05c2460a1b5e3cf9f0e",): "hardware"},
+    ("pyfr_p3_tet_m3", "cstream_ksplit4_w1x32"): {("71f7a5395ae4b7ad6982610fa18d1b4a34d44ef191d011dc0dd9c6127e66a48c",): "hardware"},
+    ("pyfr_p3_tet_m3", "mma_kblock40_msplit1_w4x2"): {("9f1ccca2d88f9b676e596954d801d63a30cc9af05aab8f8aefaea62172209ac8",): "hardware"},
+    ("pyfr_p3_tet_m3", "mma_kblock40_msplit3_w1x4"): {("8cb718e193399505f1a2f1629b0dd938c3d8a222cec4f7621d2845ca0cf1d64b",): "hardware"},
+    ("pyfr_p4_tet_m132", "looped8_w1"): {("4aa4b8097f4e571d4a83363abe03cbdfada174cd41974b81743419835a9ea4c7",): "hardware"},
+    ("pyfr_p4_tet_m132", "mma_kblock108_msplit5_w1x2"): {("073207d4723c8493f36ff1335b2368018c78067fad5a54ba09899123715ae9e1",): "hardware"},
+    ("pyfr_p4_tet_m132", "mma_kblock108_msplit5_w1x4"): {("2746e02bf084f997c98d69386568ec1af73176a32bbcca5b71119490cc20d7e8",): "hardware"},
+    ("pyfr_p4_tet_m132", "mma_kblock108_msplit5_w2x2"): {("451b2e463d52cf6dfba679b229d7569c35ff86752dfb3fb8f2b170db0a1ec1ae",): "hardware"},
+    ("pyfr_p4_tet_m132", "mma_resident3x1_msplit5_w1x2"): {("ea2b718ad77f113caf397adc7fc146b7dbc0f26fce2d1336aa1f0d07e2f79ea5",): "hardware"},
+    ("qkv_hfq4g256", "base"): {("b642963eae01bf6b213d88dc79d2fa8216d930bb91324108c0cc39411c81cb36",): "hardware"},
+    ("qkv_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-6"): {("012a4f8b551490110b6084dc5a8fbf4ee1ad43b0f595de016c53de4470437155",): "hardware"},
+    ("qkv_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-8"): {("2956a9b88ea11e2ae27ea6d17fdced59e787dad89e10f13ca6bf25a656f6154a",): "hardware"},
+    ("qkv_hfq4g256", "mma.BLOCK-256.WAVES_PER_EU-6"): {("7a9744477735694ff5d138d60472e85ec779ce5d6d8d22529732375314df507a",): "hardware"},
+    ("qkv_hfq4g256", "mma.BLOCK-256.WAVES_PER_EU-8"): {("7fa78ba5a4cc4645392e37e5c1ec13c4d08ab49869bc8149b62a47796121d92e",): "hardware"},
+    ("qkv_hfq4g256", "mma.BLOCK-512.WAVES_PER_EU-8"): {("9a58954c2a5132d143e2ec8c5b46fbbd39068b73642e6e794954a32073085f57",): "hardware"},
+    ("rmsnorm", "base"): {("bc45b78761018659f9972b54fe64bc00fa8ef3a883e3c94960d23ecefbb05183",): "hardware"},
+    ("rope", "base"): {("1a8a606744278f4eccd466fe6f1f443af06ddd166a42099653737a2cc1412d32",): "hardware"},
+    ("softmax", "base"): {("5122b3bce764045d19512e5d025f5827f8873381a676c3b56b57d2e3939067f0",): "hardware"},
+}
