@@ -36,7 +36,7 @@ def candidates(problem: Problem, arch: Any, with_blas: bool) -> list[Variant]:
     on_cores = list(_on_cores(layout, cores, arch.lds_bytes, is_sparse)) if cores and count > SMALL // 2 else []
     has_cores = bool(on_cores) and (cores is MMA or arch.arch in MFMA_TUNED_FOR)
     is_heavy = not is_sparse and count > SMALL * 8 // problem.size
-    # On AMD the loop gets its factors by scalar loads, which cost less than spelling them out.
+    # On AMD so many factors spill the scalar registers, where the loop gets them by scalar loads.
     is_spelt = count and not (is_heavy and (has_cores or arch.is_amd))
     plans = [*dict.fromkeys(_spelt_out(layout, arch))] if is_spelt else []
     spelt = [layout.variant(plan) for plan in plans[:3]]
@@ -70,7 +70,7 @@ def _spelt_out(layout: Layout, arch: Any) -> Iterator[Sparse]:
                 return [plan]
         return []
 
-    # A thread should move about 16 values: then enough are in flight, in few registers.
+    # A thread should move at most 24 values: then enough are in flight, in few registers.
     shared = [parts for parts in (1, 2, 4, 8, 16) if 24 * parts >= m + k or parts == 16]
     if code <= CACHED:
         yield from first("m", shared, 1, is_staged=shared[0] > 1)

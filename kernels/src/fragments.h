@@ -12,7 +12,9 @@ using Halves = Pack<unsigned, 8>;
 
 __device__ inline int wave_lane() { return threadIdx.x % LANES; }
 
-#if defined(MMA)  // m16n8k16
+#if defined(MMA)
+#include "mma.h"
+
 struct Unit {
     static constexpr int W_ROWS = 8, X_ROWS = 2, DEPTHS = 4, SUMS = 4;
     __device__ static int row() { return wave_lane() / 4; }
@@ -23,10 +25,7 @@ struct Unit {
     float sums[SUMS] = {};
     __device__ void add(const Halves* x, const Halves& w) {
 #pragma unroll
-        for (int i = 0; i < 8; i += 2)
-            asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-                : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-                : "r"(x[0][i]), "r"(x[1][i]), "r"(x[0][i + 1]), "r"(x[1][i + 1]), "r"(w[i]), "r"(w[i + 1]));
+        for (int i = 0; i < 8; i += 2) mma(sums, x[0][i], x[1][i], x[0][i + 1], x[1][i + 1], w[i], w[i + 1]);
     }
 };
 #else

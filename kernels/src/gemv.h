@@ -1,7 +1,6 @@
 // A block multiplies ROWS rows of 4-bit weights by x. Its threads lie along k, DEPTH words each, so that a wave reads
 // whole groups. Each keeps its 8 DEPTH values of x in registers for all of the rows, and takes those AT_ONCE at a
-// time. AT_ONCE neighbours then swap sums until each has one row's, and only that lane needs
-// the row's scale and zero.
+// time. AT_ONCE neighbours then swap sums until each has one row's, and only that lane needs the row's head.
 #pragma once
 #include "hfq4.h"
 #include "share.h"
@@ -13,7 +12,8 @@
 #define GEMV extern "C" __global__ void __launch_bounds__(BLOCK) __attribute__((amdgpu_waves_per_eu(WAVES_PER_EU)))
 #endif
 
-// A block's rows, from row `first` of each matrix in turn. Those past the end repeat the last, and are not to be stored.
+// A block's rows, from row `first` of each matrix in turn. Those past the end repeat the last, and are not to be
+// stored.
 template <int Matrices = 1>
 struct Rows {
     const char* starts[Matrices];
@@ -21,13 +21,15 @@ struct Rows {
 
     __device__ Rows(const Pack<const Hfq4Group*, Matrices>& matrices, int first, int m, int k)
         : pitch(k / 256u * sizeof(Hfq4Group)), count(min(m - first, ROWS / Matrices)) {
-        for (int i = 0; i < Matrices; ++i) starts[i] = reinterpret_cast<const char*>(matrices[i]) + (size_t)first * pitch;
+        for (int i = 0; i < Matrices; ++i)
+            starts[i] = reinterpret_cast<const char*>(matrices[i]) + (size_t)first * pitch;
     }
 
     // What lies so many bytes into row first + r. Offsets of 32 bits keep the addresses cheap.
     template <class Type>
     __device__ const Type* at(unsigned first, unsigned r, unsigned offset) const {
-        const unsigned place = min(first / Matrices * pitch + offset + r / Matrices * pitch, (count - 1) * pitch + offset);
+        const unsigned place =
+            min(first / Matrices * pitch + offset + r / Matrices * pitch, (count - 1) * pitch + offset);
         return reinterpret_cast<const Type*>((r % Matrices ? starts[Matrices - 1] : starts[0]) + place);
     }
 };
@@ -36,13 +38,15 @@ constexpr int SHARE = 32 / DEPTH, STRIDE = BLOCK / SHARE;  // threads for a grou
 using Head = Pack<float, 2>;
 
 // Threads past the end of k repeat the last group, and drop what it gives.
-__device__ inline unsigned group_in(unsigned tile, unsigned groups) { return min(tile + threadIdx.x / SHARE, groups - 1); }
+__device__ inline unsigned group_in(unsigned tile, unsigned groups) {
+    return min(tile + threadIdx.x / SHARE, groups - 1);
+}
 
 #ifdef STAGES
 #include "ring.h"
 #else
-// A thread's words of AT_ONCE rows, and the head of its own row. They are loaded one turn of the loop ahead, or NVIDIA's
-// compiler would put each load just before its use.
+// A thread's words of AT_ONCE rows, and the head of its own row. They are loaded one turn of the loop ahead, or
+// NVIDIA's compiler would put each load just before its use.
 template <class Rows>
 struct Feed {
     const Rows& rows;

@@ -1,5 +1,5 @@
-// gemv.h's feed on sm_90, for rows that are aligned to 16 bytes. The copy engine keeps STAGES turns of the loop on their
-// way to LDS, in whole lines and in no registers. The first AT_ONCE threads each ask for a row.
+// gemv.h's feed on sm_90, for rows that are aligned to 16 bytes. The copy engine keeps STAGES turns of the loop on
+// their way to LDS, in whole lines and in no registers. The first AT_ONCE threads each ask for a row.
 #pragma once
 
 template <class Rows>
@@ -42,7 +42,9 @@ struct Feed {
     __device__ void begin(unsigned tile, int) {
         for (unsigned has_come = 0; !has_come;)
             asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
-                         : "=r"(has_come) : "r"(address(ring().arrived + turn % STAGES)), "r"(turn / STAGES % 2) : "memory");
+                         : "=r"(has_come)
+                         : "r"(address(ring().arrived + turn % STAGES)), "r"(turn / STAGES % 2)
+                         : "memory");
         const auto& staged = ring().groups[turn % STAGES];
         const unsigned group = group_in(tile, groups) - tile;
 #pragma unroll

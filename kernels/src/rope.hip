@@ -1,5 +1,6 @@
 // Turns each head's pairs (i, i + dim / 2) in place. Token t is at position start + t. A thread has one i for every
-// fourth head, so that one angle serves many. The angle is reduced in f64: in f32 it is off by 0.01 at position 100,000.
+// fourth head, so that one angle serves many. The angle is reduced in f64: in f32 it is off by 0.01 at position
+// 100,000.
 #include <hip/hip_runtime.h>
 
 extern "C" __global__ void __launch_bounds__(256)

@@ -17,8 +17,10 @@ __device__ inline float sum_of(const Floats& x) {
 }
 
 #ifdef MMA
-// On NVIDIA's tensor cores. A masked nibble is a subnormal f16 as it stands. x is scaled into f16's range and split into
-// a high and a low part. Each four lanes are a row of A and the same column of B, so only the diagonal is of use.
+#include "mma.h"
+
+// On NVIDIA's tensor cores. A masked nibble is a subnormal f16 as it stands. x is scaled into f16's range and split
+// into a high and a low part. Each four lanes are a row of A and the same column of B, so only the diagonal is of use.
 struct Share {
     float total, picks[2];
     unsigned parts[2][4 * DEPTH];
@@ -33,7 +35,8 @@ struct Share {
             picks[j] = threadIdx.x % 4 * 2 + j == threadIdx.x % 32 / 4 ? __uint_as_float(exponent) * 0x1p10f : 0;
 #pragma unroll
         for (int i = 0; i < 4 * DEPTH; ++i) {  // one mask takes nibbles j and j + 4, and leaves the odd ones times 16
-            const float own = i % 2 ? scale / 16 : scale, a = x[i / 4 * 8 + i % 4] * own, b = x[i / 4 * 8 + i % 4 + 4] * own;
+            const float own = i % 2 ? scale / 16 : scale, a = x[i / 4 * 8 + i % 4] * own,
+                        b = x[i / 4 * 8 + i % 4 + 4] * own;
             const float high_a = __uint_as_float(__float_as_uint(a) & 0xffffe000);
             const float high_b = __uint_as_float(__float_as_uint(b) & 0xffffe000);
             parts[0][i] = bits_as<unsigned>(__floats2half2_rn(high_a, high_b));
@@ -50,10 +53,8 @@ struct Share {
             for (int i = 0; i < 4 * DEPTH; i += 2) {
                 const unsigned a = words[r][i / 4] >> i % 4 * 4, b = words[r + 1][i / 4] >> i % 4 * 4;
                 for (int part = 0; part < 2; ++part)
-                    asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-                        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-                        : "r"(a & 0x000f000f), "r"(b & 0x000f000f), "r"(a & 0x00f000f0), "r"(b & 0x00f000f0),
-                          "r"(parts[part][i]), "r"(parts[part][i + 1]));
+                    mma(d, a & 0x000f000f, b & 0x000f000f, a & 0x00f000f0, b & 0x00f000f0, parts[part][i],
+                        parts[part][i + 1]);
             }
             sums[r] = d[0] * picks[0] + d[1] * picks[1];
             sums[r + 1] = d[2] * picks[0] + d[3] * picks[1];

@@ -17,7 +17,8 @@ multiply(ARGUMENTS, const double* __restrict__ a, const int* __restrict__ rows, 
     for (int slot = 0; slot < SLOTS; ++slot) {
         Places places;
 #pragma unroll
-        for (int j = 0; j < Tile::HELD; ++j) places[j] = rows[(slot * SPLIT + wave.part) * Tile::ROWS + Tile::out_row(j)];
+        for (int j = 0; j < Tile::HELD; ++j)
+            places[j] = rows[(slot * SPLIT + wave.part) * Tile::ROWS + Tile::out_row(j)];
         Output<WIDE> output;
         output.open(wave, places, 0, left, c, n, ldc);
 #pragma unroll

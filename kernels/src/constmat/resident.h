@@ -35,7 +35,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) multiply(ARGUMENTS
                 for (int step = 0; step < STEPS; ++step)
 #pragma unroll
                     for (int i = 0; i < PASS; ++i)
-                        if (is_used(first + i, step)) outputs[i].add(fragments[first + i][step], strip + 4 * step * PITCH);
+                        if (is_used(first + i, step))
+                            outputs[i].add(fragments[first + i][step], strip + 4 * step * PITCH);
 #pragma unroll
                 for (int i = 0; i < PASS; ++i)
                     if (first + i < SLOTS) outputs[i].close(c, n, ldc);

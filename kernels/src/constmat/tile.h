@@ -1,9 +1,9 @@
 // A wave's tile of C on the f64 matrix cores: ROWS x 2 PAIRS, from four rows of B at each step. A lane feeds one pair
 // of columns from row `depth` of those four, and gets one pair in HELD rows of C, so each access is 16 bytes.
 //
-// The waves of SPREAD neighbouring blocks are SPLIT parts of the rows times GROUPS of columns. A part has every SPLIT-th
-// tile of rows: these are its slots.
-// `a` is [slot][step][part][lane]. A slot and step that is zero in all parts is not USED.
+// The waves of SPREAD neighbouring blocks are SPLIT parts of the rows times GROUPS of columns. A part has every
+// SPLIT-th tile of rows: these are its slots. `a` is [slot][step][part][lane]. A slot and step that is zero in all
+// parts is not USED.
 #pragma once
 #include "columns.h"
 
@@ -82,7 +82,8 @@ struct Output {
     Places rows;
     unsigned start;
 
-    __device__ void open(const Wave& wave, const Places& places, int t, unsigned left, const double* c, int n, int ldc) {
+    __device__ void open(const Wave& wave, const Places& places, int t, unsigned left, const double* c, int n,
+                         int ldc) {
         rows = places;
         start = left + 2 * ((wave.group * WIDE + t) * Tile::PAIRS + Tile::out_pair());
 #pragma unroll
