@@ -41,7 +41,7 @@ def declaring(project, arch, options, **files):
             "gfx942",
             "beta: -0.5, alpha: 3",
             {"blocks": np.kron(np.eye(7), random(5, 23)), "deep": random(19, 150), "none": np.zeros((2, 3))},
-            ["mfma_gathered", "mfma_kblock", "looped", "_spread"],
+            ["mfma_gathered", "mfma_kblock", "looped", "stream_"],
         ),
         (
             "gfx1201",

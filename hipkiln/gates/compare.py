@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from hipkiln.gates import patterns
 from hipkiln.gates.data import Array
 from hipkiln.gates.trial import poison
+from hipkiln.runtime.dtypes import finfo
 from hipkiln.spec.model import Tolerance
 
 # Several roundings in the narrow types, and the error of a long sum taken in order in the wide ones
@@ -48,7 +48,7 @@ def allowance(got: Array, expected: Array, tolerance: Tolerance, rtol: float, se
     floor = np.maximum(sensitivity, np.median(size))
     if got.dtype.kind in "iub":
         return np.asarray(rtol * size)
-    limits = ml_dtypes.finfo(got.dtype)
+    limits = finfo(got.dtype)
     return np.asarray(rtol * (size + floor) + float(limits.tiny if got.itemsize > 2 else limits.smallest_subnormal))
 
 

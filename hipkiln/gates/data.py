@@ -6,13 +6,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from hipkiln import usercode
 from hipkiln.errors import KilnError
 from hipkiln.gates.cases import Case
-from hipkiln.runtime.dtypes import DTYPES, numpy_dtype
+from hipkiln.runtime.dtypes import DTYPES, finfo, numpy_dtype
 from hipkiln.runtime.signature import Signature, layout
 from hipkiln.usercode import Function
 
@@ -82,5 +81,5 @@ def random(dtype: str, shape: tuple[int, ...], rng: np.random.Generator) -> Arra
         flat[places] = OUTLIER * rng.uniform(0.5, 1, len(places)) * rng.choice([-1, 1], len(places))
     if len(shape) > 1 and shape[0] > 2:
         values[rng.integers(shape[0])] = OUTLIER / 2 * rng.standard_normal(shape[1:])
-    most = float(ml_dtypes.finfo(numpy_dtype(dtype)).max)
+    most = float(finfo(numpy_dtype(dtype)).max)
     return values.clip(-most, most)

@@ -11,11 +11,17 @@ from hipkiln.errors import KilnError
 T = TypeVar("T")
 # The server imports the checks once, and never touches a GPU. Each call is then a quick fork of it.
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["hipkiln.gates.correctness", "hipkiln.devices.emulated", "hipkiln.gates.preload"])
+_PRELOADED = ["hipkiln.gates.correctness", "hipkiln.devices.emulated", "hipkiln.gates.preload"]
+_context.set_forkserver_preload(_PRELOADED)
 
 
 class Died(KilnError):
     pass
+
+
+def preload(module: str) -> None:
+    """For one that many processes will need. It has no effect after the first call."""
+    _context.set_forkserver_preload([*_PRELOADED, module])
 
 
 def timeout() -> int:

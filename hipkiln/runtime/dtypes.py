@@ -29,7 +29,19 @@ DTYPES = {
 
 
 def numpy_dtype(name: str) -> Any:
-    import ml_dtypes
     import numpy as np
 
-    return np.dtype(getattr(ml_dtypes, DTYPES[name].numpy, DTYPES[name].numpy))
+    if not is_exotic(name):
+        return np.dtype(DTYPES[name].numpy)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, DTYPES[name].numpy))
+
+
+def is_exotic(name: str) -> bool:
+    """Whether it needs ml_dtypes, which can take a second to import."""
+    return name.startswith(("bf", "f8"))
+
+
+def finfo(dtype: Any) -> Any:
+    return __import__("numpy" if dtype.name in ("float16", "float32", "float64") else "ml_dtypes").finfo(dtype)

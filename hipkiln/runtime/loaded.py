@@ -12,7 +12,7 @@ import numpy as np
 from hipkiln import files
 from hipkiln.devices.base import Device, Shape
 from hipkiln.errors import KilnError
-from hipkiln.runtime.dtypes import DTYPES, numpy_dtype
+from hipkiln.runtime.dtypes import DTYPES, is_exotic, numpy_dtype
 from hipkiln.runtime.routes import Launch, Route
 from hipkiln.runtime.signature import Signature, layout
 from hipkiln.runtime.views import span
@@ -65,7 +65,7 @@ class Loaded:
         fixed = self._constants | {  # `struct` has no code for these types, so they go as their bits
             name: int.from_bytes(np.array(scalars[name], numpy_dtype(argument.dtype)).tobytes(), "little")
             for name, argument in self._signature.arguments.items()
-            if argument.shape is None and argument.dtype.startswith(("bf", "f8"))
+            if argument.shape is None and is_exotic(argument.dtype)
         }
         sample = {**dict.fromkeys(missing, 0), **scalars, **fixed}
         steps = [made for step in self._steps if (made := self._step(*step, sample, stream))]

@@ -14,12 +14,13 @@ from hipkiln.build import dispatch
 from hipkiln.build.builder import Unit
 from hipkiln.errors import KilnError, describe
 from hipkiln.evidence import content, levels
-from hipkiln.gates import hardware, recorded, results, verdict
+from hipkiln.gates import hardware, isolation, recorded, results, verdict
 from hipkiln.gates.checker import Checker
 from hipkiln.gates.resources import Finding, ResourceCheck
 from hipkiln.gates.results import BLOCKED, FAILED, INCONCLUSIVE, PASSED, Result
 from hipkiln.layout import DISPATCH_FOLDER
 from hipkiln.plan.model import Cell
+from hipkiln.runtime.dtypes import is_exotic
 from hipkiln.targets import module_name
 from hipkiln.tasks.compile import Compilation
 from hipkiln.tasks.reporter import say
@@ -44,6 +45,8 @@ class Checking:
 
     @cached_property
     def checker(self) -> Checker:
+        if any(is_exotic(arg.dtype) for kernel in self.project.spec.kernels.values() for arg in kernel.args or ()):
+            isolation.preload("ml_dtypes")
         for gpu in (gpus := hardware.find()):
             if gpu.imitation:
                 say(f"warning: {gpu.imitation}. It is not used for evidence", sys.stderr)

@@ -4,20 +4,33 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from hipkiln.emulator import waves
 from hipkiln.emulator.memory import PRIVATE_BASE, SHARED_BASE
 from hipkiln.emulator.text import Unknown
 from hipkiln.emulator.waves import Array, Waves
+from hipkiln.runtime.dtypes import numpy_dtype
 
 Reader = Callable[[Waves], Array]
 Writer = Callable[[Waves, Array], None]
 Step = Callable[[Waves], None]
 
-TYPES = {f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "uif" for bits in (16, 32, 64)}
-TYPES |= {"bf16": np.dtype(ml_dtypes.bfloat16), "f16x2": TYPES["u32"], "bf16x2": TYPES["u32"]}
+
+class _Types(dict[str, np.dtype]):
+    """bf16 is looked up when it is first used, since its module is slow to import."""
+
+    def __contains__(self, kind: object) -> bool:
+        return kind == "bf16" or super().__contains__(kind)
+
+    def __missing__(self, kind: str) -> np.dtype:
+        if kind != "bf16":
+            raise KeyError(kind)
+        return self.setdefault(kind, numpy_dtype(kind))
+
+
+TYPES = _Types({f"{kind}{bits}": np.dtype(f"{kind}{bits // 8}") for kind in "uif" for bits in (16, 32, 64)})
+TYPES |= {"f16x2": TYPES["u32"], "bf16x2": TYPES["u32"]}
 _NAMED = {"vcc": waves.VCC, "exec": waves.EXEC, "flat_scratch": waves.FLAT_SCRATCH}
 _NAMED |= {f"{name}_{half}": index + (half == "hi") for name, index in _NAMED.items() for half in ("lo", "hi")}
 _NAMED |= {"m0": waves.M0, "null": waves.NULL, "scc": waves.SCC, "src_scc": waves.SCC}

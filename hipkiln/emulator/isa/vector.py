@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from hipkiln.emulator.isa import numeric as n
@@ -161,7 +160,7 @@ row("v_cvt_nearest_i32_f32", "i32 <- f32", lambda a: n.to_integer(np.floor(n.wid
 row("v_cvt_f32_bf16", "f32 <- bf16", lambda a: a)
 row("v_cvt_pk_rtz_f16_f32", "u32 <- f32 f32", lambda a, b: n.pack(n.half_towards_zero(a), n.half_towards_zero(b)))
 row("v_cvt_pk_f16_f32", "u32 <- f32 f32", lambda a, b: n.pack(a.astype("f2"), b.astype("f2")))
-row("v_cvt_pk_bf16_f32", "u32 <- f32 f32", lambda *both: n.pack(*(x.astype(ml_dtypes.bfloat16) for x in both)))
+row("v_cvt_pk_bf16_f32", "u32 <- f32 f32", lambda *both: n.pack(*(x.astype(TYPES["bf16"]) for x in both)))
 row("v_cvt_pk_u16_u32", "u32 <- u32 u32", lambda *both: n.pack(*(n.to_integer(x, "u2") for x in both)))
 row("v_cvt_pk_i16_i32", "u32 <- i32 i32", lambda *both: n.pack(*(n.to_integer(x, "i2") for x in both)))
 
@@ -176,7 +175,8 @@ row("v_cmp_class_T", "mask <- T u32", n.in_class, FLOATS)
 for kind in ("f16", "bf16"):
     pair = f"{kind}x2"
 
-    def dot(a: Array, b: Array, c: Array, dtype: np.dtype = TYPES[kind]) -> Array:
+    def dot(a: Array, b: Array, c: Array, kind: str = kind) -> Array:
+        dtype = TYPES[kind]
         return n.float_dot(a, b, dtype) + n.wide(c)
 
     row(f"v_dot2_f32_{kind}", f"f32 <- {pair} {pair} f32", dot)
