@@ -286,6 +286,7 @@ kernels:
     grid: cdiv(m, WAVES * ROWS), cdiv(batch, BATCH)
     block: WAVES * LANES
     lds: 528 * BATCH + 136 * WAVES * ROWS
+    tune: true  # so that a matrix of fewer archs may leave a variant unrouted
     variants:
       - {<<: *gemm_split, name: mma_split, requires: has_mma, defines: {MMA: 1, SLICES: 4}, params: {BATCH: [16, 64]}}
       - {name: mma, requires: has_mma, defines: {MMA: 1, WAVES: 8, BATCH: 64}}

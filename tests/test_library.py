@@ -7,7 +7,8 @@ import pytest
 from direct import ARCHS
 from support import REPOSITORY
 
-from hipkiln import devices, usercode
+from hipkiln import devices, project, usercode
+from hipkiln.build import dispatch
 from hipkiln.toolchains import listing
 
 WIDE_LOAD = r"global_load_(b128|dwordx4)"
@@ -20,6 +21,11 @@ def module(library):
 
 def reference(name):
     return usercode.load(usercode.Function("kernels/reference.py", name), REPOSITORY)
+
+
+def test_the_committed_dispatch_module_is_current():
+    loaded = project.load(REPOSITORY)
+    assert not list(dispatch.differences(loaded, dispatch.generate(loaded)))
 
 
 @pytest.mark.parametrize("arch", ARCHS)
