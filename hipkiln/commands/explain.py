@@ -71,8 +71,9 @@ def _lines(loaded: Project, cell: Cell, scalars: Mapping[str, float]) -> Iterato
     if scalars:
         yield f"\nThis call: {_taken(cell, records, scalars)}"
     others = {name: f"not built, because {reason}" for name, reason in cell.skipped.items()}
+    routed = levels.routed(loaded.baselines, cell)
     for candidate in cell.candidates:
-        if candidate not in levels.routed(loaded.baselines, cell):
+        if candidate not in routed:
             reason = candidate.unrouted or "earlier routes take every shape that it could"
             others[candidate.name] = f"built but not routed, because {reason}"
     if others:

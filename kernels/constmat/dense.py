@@ -55,6 +55,16 @@ class Dense(NamedTuple):
         rows = 4 * (self.stages * -(-k // 4) or self.k_block)
         return rows * (8 * self.columns(cores) + 16 * cores.padding)
 
+    def launch(self, cores: Cores, k: int, constants: dict[str, Array]) -> Variant:
+        strips, resident = f"cdiv(n, {self.columns(cores)})", f"max({self.per_cu} * cu_count // {self.spread}, 1)"
+        return {
+            "grid": f"min({strips}, {resident}) * {self.spread}" if self.stages else strips,
+            "block": [cores.lanes, *self.block],
+            "lds": self.lds(cores, k),
+            "pass": [*ARGUMENTS, *constants],
+            "constants": constants,
+        }
+
 
 def fragments(a: Array, cores: Cores, split: int) -> Array:
     """[slot, step, part, lane]"""
@@ -68,15 +78,8 @@ def on_cores(problem: Problem, cores: Cores, plan: Dense) -> Variant:
     used = ", \\\n".join(f'    "{"".join(row)}"' for row in np.where(packed.any(axis=(2, 3)), "#", "."))
     sizes = plan.sizes(m, k) | {"PASS": plan.slots}
     sizes |= {"STAGES": plan.stages, "TOGETHER": plan.together} if plan.stages else {"K_BLOCK": plan.k_block}
-    resident = f"max({plan.per_cu} * cu_count // {plan.spread}, 1)"
-    strips, head = f"cdiv(n, {plan.columns(cores)})", f"#define USED {{ \\\n{used}}}\n"
-    return problem.variant(plan.name(cores), "resident" if plan.stages else "dense", 2, "", head, **sizes) | {
-        "grid": f"min({strips}, {resident}) * {plan.spread}" if plan.stages else strips,
-        "block": [cores.lanes, *plan.block],
-        "lds": plan.lds(cores, k),
-        "pass": [*ARGUMENTS, "a"],
-        "constants": {"a": packed},
-    }
+    strategy, head = "resident" if plan.stages else "dense", f"#define USED {{ \\\n{used}}}\n"
+    return problem.variant(plan.name(cores), strategy, 2, "", head, **sizes) | plan.launch(cores, k, {"a": packed})
 
 
 def gathered(problem: Problem, cores: Cores, order: Sequence[int], plan: Dense) -> Variant:
@@ -96,13 +99,8 @@ def gathered(problem: Problem, cores: Cores, order: Sequence[int], plan: Dense) 
         sources.append(lists.reshape(plan.split, -1, 4).swapaxes(0, 1))
     head = f"#define LENGTHS {{{', '.join(str(len(own)) for own in packed)}}}\n"
     tables = {"rows": rows.astype(np.int32), "sources": np.concatenate(sources).astype(np.int32)}
-    return problem.variant(plan.name(cores), "gathered", 2, "", head, **plan.sizes(m, k)) | {
-        "grid": f"cdiv(n, {plan.columns(cores)})",
-        "block": [cores.lanes, *plan.block],
-        "lds": plan.lds(cores, k),
-        "pass": [*ARGUMENTS, "a", *tables],
-        "constants": {"a": np.concatenate(packed), **tables},
-    }
+    launch = plan.launch(cores, k, {"a": np.concatenate(packed), **tables})
+    return problem.variant(plan.name(cores), "gathered", 2, "", head, **plan.sizes(m, k)) | launch
 
 
 def _spread(columns: Array, count: int) -> list[int]:
