@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import hipkiln
-from hipkiln.commands import compare, crosscheck, doctor, explain
+from hipkiln.commands import compare, crosscheck, doctor, explain, output
 from hipkiln.errors import KilnError, describe
 
 COMMANDS = {"doctor": doctor, "explain": explain, "compare": compare, "crosscheck": crosscheck}
@@ -18,12 +18,15 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, module in COMMANDS.items():
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         module.configure(command)
+        command.add_argument("--json", action="store_true", help="print one JSON object, and nothing else, on stdout")
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
     try:
         return int(options.run(options))
     except (KilnError, OSError) as error:
         print(describe(error), file=sys.stderr)
+        if options.json:
+            output.show(options, {"error": describe(error)}, [])
         return 1
     except KeyboardInterrupt:
         return 130

@@ -41,6 +41,8 @@ VERBS = {
     ),
     "baseline": Verb(2, "Record evidence in baselines/: baseline[:arch[:kernel]] [reason=...]", "evidence"),
     "admit": Verb(2, "Admit routes that have hardware evidence of both kinds: admit:arch:kernel", "evidence"),
+    "report": Verb(1, "Make every check, and write an HTML page and a Markdown summary: report[:arch]", "report"),
+    "package": Verb(1, "Build a wheel of the routes and objects: package[:arch] [archs=a,b] [format=...]", "package"),
     "profile": Verb(3, "Say what holds a kernel back, and which lever fits: profile:arch:kernel[:variant]", "profile"),
 }
 _WRITERS = ("tune", "baseline", "admit", "dispatch")  # in one run they go in this order, and before the checks
@@ -118,7 +120,7 @@ class _Graph:
         for unit in self._compilation.units([goal]):
             if goal.verb == "tune" and self._exact and not self._checking.checker.gpu(unit.cell.arch):
                 continue
-            if goal.verb in ("check", "gate", "baseline"):
+            if goal.verb in ("check", "gate", "baseline", "report"):
                 # Starting a GPU takes longer than a check, so there a kernel's candidates go together.
                 is_shared = self._exact and not goal.candidate and self._checking.checker.gpu(unit.cell.arch)
                 others = [Unit(unit.cell, candidate) for candidate in unit.cell.candidates] if is_shared else []
