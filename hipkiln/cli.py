@@ -5,10 +5,17 @@ import sys
 from collections.abc import Sequence
 
 import hipkiln
-from hipkiln.commands import compare, crosscheck, doctor, explain, output
+from hipkiln.commands import add_arch, compare, crosscheck, doctor, explain, init, output
 from hipkiln.errors import KilnError, describe
 
-COMMANDS = {"doctor": doctor, "explain": explain, "compare": compare, "crosscheck": crosscheck}
+COMMANDS = {
+    "init": init,
+    "add-arch": add_arch,
+    "doctor": doctor,
+    "explain": explain,
+    "compare": compare,
+    "crosscheck": crosscheck,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -38,11 +38,15 @@ class Problems:
         except KilnError as error:
             self.add(place, str(error))
 
+    @property
+    def found(self) -> list[tuple[Place, str]]:
+        return sorted(self._found)
+
     def any_in(self, file: str) -> bool:
         return any(place.file == file for place, _ in self._found)
 
     def raise_any(self) -> None:
-        lines = [f"{place}: {message}" for place, message in sorted(self._found)]
+        lines = [f"{place}: {message}" for place, message in self.found]
         if len(lines) > MAX_SHOWN:
             lines[MAX_SHOWN:] = [f"... and {len(lines) - MAX_SHOWN} more"]
         if lines:

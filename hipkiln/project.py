@@ -37,15 +37,19 @@ def load(root: Path, *, check_sources: bool = True, remember: bool = False) -> P
     """Raises KilnError with every fault in the input. `remember` writes to build/, so it needs the project's lock."""
     problems = Problems()
     loader = Loader(root, root / STATE_FOLDER)
-    spec = loader.load(problems)
-    # A faulty predicate is false everywhere, which would show as holes that are not there.
-    plan = {} if problems.any_in(MATRIX_FILE) else planner.plan(spec, problems)
-    sources = Sources(root)
+    loaded = planned(loader, problems)
     if check_sources:
-        sources.check(plan, problems)
+        loaded.sources.check(loaded.plan, problems)
     problems.raise_any()
-    receipts = Receipts(root)
     if remember:
         loader.remember()
-        receipts.write_plan(loader.seen, plan, spec.matrix.toolchain)
-    return Project(root, spec, plan, sources, receipts, Baselines(root))
+        loaded.receipts.write_plan(loader.seen, loaded.plan, loaded.spec.matrix.toolchain)
+    return loaded
+
+
+def planned(loader: Loader, problems: Problems) -> Project:
+    """As much as can be read and planned. It is whole only if no problem was recorded."""
+    root, spec = loader.root, loader.load(problems)
+    # A faulty predicate is false everywhere, which would show as holes that are not there.
+    plan = {} if problems.any_in(MATRIX_FILE) else planner.plan(spec, problems)
+    return Project(root, spec, plan, Sources(root, loader.folders), Receipts(root), Baselines(root))

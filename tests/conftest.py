@@ -5,11 +5,10 @@ import subprocess
 import pytest
 from direct import nvidia, shared_library
 from hypothesis import settings
-from support import REPOSITORY, Project
+from support import REPOSITORY, USUAL_CACHE, Project
 
 from hipkiln.toolchains import embedded, hipcc, nvcc
 
-USUAL_CACHE = os.environ.get("HIPKILN_CACHE", "")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=200)
 settings.load_profile("seeded")
 

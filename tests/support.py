@@ -21,6 +21,7 @@ from hipkiln.errors import KilnError
 
 REPOSITORY = Path(__file__).parent.parent
 EXAMPLE = Path(__file__).parent / "example"
+USUAL_CACHE = os.environ.get("HIPKILN_CACHE", "")  # for tests that need no cold build: it has the precompiled headers
 _serial = itertools.count()
 
 

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from hipkiln.adopt import capabilities
 from hipkiln.codeobject import read_kernels
 from hipkiln.spec import catalogue
 from hipkiln.toolchains import embedded, nvcc
@@ -12,45 +13,20 @@ from hipkiln.toolchains.base import Job
 
 CHIPS = catalogue.chips()
 AMD = [name for name, chip in CHIPS.items() if not chip.is_nvidia]
-# Built-ins with their arguments; any one of a list will do. h8 is a vector of 8 halves, and so on.
-PROBES = {
-    "has_dot2_f32_f16": ["fdot2(h2{}, h2{}, x, false)"],
-    "has_dot2_f32_bf16": ["fdot2_f32_bf16(s2{}, s2{}, x, false)"],
-    "has_sdot4": ["sdot4(x, 1, 1, false)"],
-    "has_sudot4": ["sudot4(true, x, true, 1, 1, false)"],
-    "has_dot4_i8": ["sdot4(x, 1, 1, false)", "sudot4(true, x, true, 1, 1, false)"],
-    "has_permlane16": ["permlane16(x, x, 1, 1, false, false)"],
-    "has_prefetch": ["s_prefetch_data(out, 1)"],
-    "has_mfma": ["mfma_f32_16x16x16f16(h4{}, h4{}, f4{}, 0, 0, 0)"],
-    "has_mfma_bf16": ["mfma_f32_16x16x16bf16_1k(s4{}, s4{}, f4{}, 0, 0, 0)"],
-    "has_mfma_f64": ["mfma_f64_16x16x4f64(x, x, d4{}, 0, 0, 0)"],
-    "has_mfma_k32": ["mfma_f32_16x16x32_f16(h8{}, h8{}, f4{}, 0, 0, 0)"],
-    "has_wmma_w32": ["wmma_f32_16x16x16_f16_w32(h16{}, h16{}, f8{})"],
-    "has_wmma_w32_gfx12": ["wmma_f32_16x16x16_f16_w32_gfx12(h8{}, h8{}, f8{})"],
-    "has_wmma_k32": ["wmma_f32_16x16x32_f16(false, h16{}, false, h16{}, 0, f8{}, false, false)"],
-    "fp8": ["cvt_f32_fp8(x, 0)"],
-}
-PROBES["has_wmma"] = [*PROBES["has_wmma_w32"], *PROBES["has_wmma_w32_gfx12"], *PROBES["has_wmma_k32"]]
-TYPES = "".join(
-    f"typedef {name} {letter}{count} __attribute__((ext_vector_type({count})));\n"
-    for letter, name in (("h", "_Float16"), ("s", "short"), ("f", "float"), ("d", "double"))
-    for count in (2, 4, 8, 16)
-)
+PROBES = {("fp8" if name == capabilities.FP8 else name): [call] for name, call in capabilities.CALLS.items()}
+PROBES |= {name: [capabilities.CALLS[part] for part in parts] for name, parts in capabilities.ANY_OF.items()}
 
 
 def build(folder, chip, body):
     """Straight to the code generator: the device libraries lack the newest chips, and the probes need none."""
-    source = f'{TYPES} extern "C" __attribute__((global)) void k(char* out, int x) {{ {body} }}'
+    source = f'{capabilities.TYPES} extern "C" __attribute__((global)) void k(char* out, int x) {{ {body} }}'
     command = [embedded.tool("clang"), "-cc1", "-triple", "amdgcn-amd-amdhsa", "-target-cpu", chip, "-fcuda-is-device"]
     command += ["-O1", "-emit-obj", "-x", "hip", "-", "-o", str(folder / "k.o")]
     return subprocess.run(command, input=source, capture_output=True, text=True)
 
 
 def builds(folder, chip, call):
-    call = f"__builtin_amdgcn_{call}"
-    return not build(
-        folder, chip, f"{call};" if "prefetch" in call else f"*(decltype({call})*)out = {call};"
-    ).returncode
+    return not build(folder, chip, capabilities.statement(call)).returncode
 
 
 def test_every_chip_that_llvm_knows_is_listed():
@@ -100,3 +76,8 @@ def test_nvidia_chips_have_their_matrix_instructions(tmp_path, name):
     )
     assert read_kernels(nvcc.load(nvcc.find()).compile(Job(tmp_path, name, "k.hip", ()), tmp_path).data)
     assert {"has_mma", "has_mma_f64"} <= CHIPS[name].has
+
+
+def test_each_probes_built_in_is_traced_back_to_its_capability():
+    traced = {name: capabilities.used(capabilities.statement(call)) for name, call in capabilities.CALLS.items()}
+    assert traced == {name: [name] for name in capabilities.CALLS}

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from hipkiln import files
 from hipkiln.errors import KilnError, Problems, suggest
-from hipkiln.layout import BUILD_FOLDER, SOURCE_FOLDER
+from hipkiln.layout import BUILD_FOLDER
 from hipkiln.plan.model import Cell, Launch, Plan
 from hipkiln.spec.model import Arch, Step
+from hipkiln.spec.paths import Folders
 
 if TYPE_CHECKING:
     from hipkiln.build.templates import Templates
@@ -23,7 +24,8 @@ class Source(NamedTuple):
 
 
 class Sources:
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, folders: Folders) -> None:
+        self.folders = folders
         self.seen: files.Seen = {}
         self._root = root
         self._listings: dict[str, frozenset[str]] = {}
@@ -55,20 +57,22 @@ class Sources:
     def source(self, cell: Cell, variant: str, launch: Launch) -> Source:
         made = f"{BUILD_FOLDER}/{cell.arch.name}/src/{launch.file.rpartition('.')[0]}.hip"
         if launch.step.code is not None:
-            return Source(made, None, launch.step.code.encode(), (f"-iquote{SOURCE_FOLDER}",))
+            return Source(made, None, launch.step.code.encode(), (f"-iquote{self.folders.source}",))
         path = self.resolve(cell.arch, launch.step)
         if path is None:
             raise KilnError(f"{launch.step.source} does not exist")
         if not path.endswith(".j2"):
             return Source(path)
         values = {**cell.arch.facts, "kernel": cell.kernel.name, "variant": variant, **launch.values}
-        return Source(made, path, self._templates.render(path, values).encode(), (f"-iquote{posixpath.dirname(path)}",))
+        return Source(
+            made, path, self._templates.render(path, values).encode(), (f"-iquote{posixpath.dirname(path) or '.'}",)
+        )
 
     @cached_property
     def _templates(self) -> "Templates":
         from hipkiln.build.templates import Templates
 
-        return Templates(self._root, self.seen)
+        return Templates(self._root, self.folders, self.seen)
 
     def _listing(self, folder: str) -> frozenset[str]:
         if folder not in self._listings:

@@ -12,8 +12,8 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from hipkiln import files
 from hipkiln.errors import KilnError, suggest
-from hipkiln.layout import SOURCE_FOLDER
 from hipkiln.spec.expr import FUNCTIONS
+from hipkiln.spec.paths import Folders
 
 MAX_OUTPUT = 64 << 20
 
@@ -21,7 +21,7 @@ MAX_OUTPUT = 64 << 20
 class Templates(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**"})
 
-    def __init__(self, root: Path, seen: files.Seen) -> None:
+    def __init__(self, root: Path, folders: Folders, seen: files.Seen) -> None:
         super().__init__(
             loader=jinja2.FunctionLoader(self._read),
             undefined=jinja2.StrictUndefined,
@@ -31,6 +31,7 @@ class Templates(ImmutableSandboxedEnvironment):
             cache_size=-1,
         )
         self._root = root
+        self._folders = folders
         self._seen = seen
         self.globals.update({name: function for name, (function, _, _) in FUNCTIONS.items()})
         del self.globals["lipsum"], self.filters["random"]  # a build must be repeatable
@@ -55,8 +56,9 @@ class Templates(ImmutableSandboxedEnvironment):
 
     def join_path(self, template: str, parent: str) -> str:
         """An included template lies beside its parent, or in the source folder."""
-        paths = [posixpath.normpath(posixpath.join(f, template)) for f in (posixpath.dirname(parent), SOURCE_FOLDER)]
-        inside = [path for path in paths if not path.startswith(("/", "../"))]
+        places = posixpath.dirname(parent), self._folders.source
+        paths = [posixpath.normpath(posixpath.join(folder, template)) for folder in places]
+        inside = [path for path in paths if self._folders.holds(path)]
         if not inside:
             raise SecurityError(f"{template!r} is outside the project")
         for path in inside:

@@ -46,11 +46,14 @@ class Kernel(NamedTuple):
     asserts: bool
 
 
+def generation_of(chip: str) -> int | None:
+    return next((number for start, number in _GENERATIONS.items() if chip.startswith(start)), None)
+
+
 class Program:
     def __init__(self, data: bytes, chip: str, memory: Memory) -> None:
         self._elf_bytes = bundle.device_code(data)
-        generation = next((number for start, number in _GENERATIONS.items() if chip.startswith(start)), None)
-        if generation is None:
+        if (generation := generation_of(chip)) is None:
             raise Blocked(f"the emulator does not have {chip}'s generation")
         self._generation = generation
         self._infos = {info.symbol: info for info in read_kernels(self._elf_bytes)}

@@ -5,7 +5,7 @@ from pathlib import Path
 from hipkiln import files
 from hipkiln.errors import KilnError, Place, Problems
 from hipkiln.layout import MANIFEST_FILE, MATRIX_FILE
-from hipkiln.spec import document, manifest, matrix, schema
+from hipkiln.spec import document, manifest, matrix, paths, schema
 from hipkiln.spec.document import Map
 from hipkiln.spec.generators import Generators
 from hipkiln.spec.model import Spec
@@ -17,6 +17,7 @@ class Loader:
     def __init__(self, root: Path, memo_folder: Path) -> None:
         self.root = root
         self.seen: files.Seen = {}
+        self.folders = paths.Folders()  # the manifest's, once it is loaded
         self.generators = Generators(root, memo_folder / "generated", self.seen)
         self._valid_file = memo_folder / "valid"
         self._valid: list[str] = []
@@ -27,7 +28,8 @@ class Loader:
         raw, broken = self._document(MANIFEST_FILE, "manifest", problems)
         if not archs.archs:  # without the matrix's predicates, the manifest would draw false complaints
             problems.raise_any()
-        return Spec(archs, manifest.read(raw, broken, archs, self.generators, problems))
+        self.folders = paths.folders(raw, problems)
+        return Spec(archs, manifest.read(raw, broken, archs, self.folders, self.generators, problems))
 
     def remember(self) -> None:
         files.write_sealed(self._valid_file, self._valid)

@@ -15,7 +15,7 @@ from hipkiln.usercode import Function
 
 MAX_KERNELS = 20_000
 # What the generated module defines or relies on, beside the kernels.
-_MODULE_NAMES = frozenset(
+MODULE_NAMES = frozenset(
     {"select", "bind", "routes", "annotations", "int", "float", "str", "bool", "object", "tuple"}
     | {"dict", "ARCHS", "KERNELS", "NoRoute", "Route", "require_admitted"}
 )
@@ -25,6 +25,7 @@ def read(
     raw: Map,
     broken: Collection[tuple[str | int, ...]],
     matrix: Matrix,
+    folders: paths.Folders,
     generators: Generators,
     problems: Problems,
 ) -> dict[str, Kernel]:
@@ -35,7 +36,7 @@ def read(
         with problems.at(place):
             for name, stem, expanded, values in _expanded(written, keys, generators):
                 signature.check_name(name, "a kernel")
-                if name in _MODULE_NAMES:
+                if name in MODULE_NAMES:
                     raise KilnError(f"the dispatch module needs the name '{name}': try '{name}_'")
                 if name in seen:
                     raise KilnError(f"a second kernel is named '{name}' (first at line {seen[name].line}): rename one")
@@ -45,7 +46,7 @@ def read(
                 before = problems.count
                 if (values or "declare" in keys) and schema.validate(expanded, "manifest", problems, "kernel"):
                     continue
-                scope = _scope(stem, expanded, values, generators, matrix, problems)
+                scope = _scope(stem, expanded, values, generators, folders, matrix, problems)
                 if problems.count == before:
                     kernel = _kernel(name, place, expanded, scope, generators)
                     if problems.count == before:
@@ -94,7 +95,13 @@ def _entries(raw: Map, broken: Collection[tuple[str | int, ...]]) -> Iterator[tu
 
 
 def _scope(
-    stem: str, raw: Map, values: Mapping[str, expr.Value], generators: Generators, matrix: Matrix, problems: Problems
+    stem: str,
+    raw: Map,
+    values: Mapping[str, expr.Value],
+    generators: Generators,
+    folders: paths.Folders,
+    matrix: Matrix,
+    problems: Problems,
 ) -> Scope:
     declared = raw.mapping("args")
     args: dict[str, Arg] = {}
@@ -117,7 +124,7 @@ def _scope(
             arrays = [other.name for other in args.values() if other.shape and other is not arg]
             if arg.alias and arg.alias not in arrays:
                 raise KilnError(f"alias: {arg.alias!r} is no other array{suggest(arg.alias, arrays)}")
-    return Scope(generators.root, generators.seen, matrix, problems, stem, args, dimensions, values)
+    return Scope(generators.root, folders, generators.seen, matrix, problems, stem, args, dimensions, values)
 
 
 def _kernel(name: str, place: Place, raw: Map, scope: Scope, generators: Generators) -> Kernel:

@@ -4,10 +4,45 @@ import os
 import posixpath
 import re
 from pathlib import Path
+from typing import NamedTuple
 
-from hipkiln.errors import KilnError, suggest
-from hipkiln.layout import KERNEL_FOLDER
+from hipkiln.errors import KilnError, Problems, suggest
+from hipkiln.layout import KERNEL_FOLDER, SOURCE_FOLDER
+from hipkiln.spec.document import Map
 from hipkiln.usercode import Function
+
+
+class Folders(NamedTuple):
+    """From the project's root. They may lie outside it, since the sources may be someone else's."""
+
+    source: str = SOURCE_FOLDER
+    include: tuple[str, ...] = ()
+
+    @property
+    def flags(self) -> tuple[str, ...]:
+        return tuple(f"-I{folder}" for folder in self.include)
+
+    def holds(self, path: str) -> bool:
+        """Whether a normal path is in the project or in the source folder."""
+        below = path.removeprefix(f"{self.source}/")
+        return not posixpath.isabs(below) and below.split("/")[0] != ".."
+
+    def file(self, name: str) -> str:
+        """The path from the project's root of a source that the YAML names."""
+        path = posixpath.normpath(posixpath.join(self.source, name))
+        return path if path.startswith("../") and self.holds(path) else inside_project(self.source, name)
+
+
+def folders(raw: Map, problems: Problems) -> Folders:
+    found: dict[str, list[str]] = {"source_folder": [], "include_folders": []}
+    for key, names in found.items():
+        for text, place in raw.each(key):
+            name = posixpath.normpath(str(text).replace("\\", "/"))
+            if name.startswith(("/", "~", "-", "@", "=")) or not name.isprintable():
+                problems.add(place, f"{key}: give {text!r} as a path from the project's root, such as ../src")
+            else:
+                names.append(name)
+    return Folders(next(iter(found["source_folder"]), SOURCE_FOLDER), tuple(found["include_folders"]))
 
 
 def inside_project(folder: str, name: str) -> str:

@@ -10,7 +10,6 @@ from typing import Any
 
 from hipkiln import files, targets
 from hipkiln.errors import KilnError, Place, Problems, suggest
-from hipkiln.layout import SOURCE_FOLDER
 from hipkiln.spec import expr, flags, paths, signature
 from hipkiln.spec.document import Map, truth
 from hipkiln.spec.expr import Expr, Value
@@ -27,6 +26,7 @@ class Scope:
     """What a kernel's variants can refer to."""
 
     root: Path
+    folders: paths.Folders
     seen: files.Seen
     matrix: Matrix
     problems: Problems
@@ -159,7 +159,7 @@ def _step(layers: list[Map], scalars: set[str], buffers: set[str], scope: Scope)
     named = next((layer for layer in reversed(layers) if "source" in layer or "code" in layer), layers[-1])
     source = ""
     with problems.at(named.at("source")):
-        source = paths.inside_project(SOURCE_FOLDER, str(named.get("source", f"{scope.stem}.hip")))
+        source = scope.folders.file(str(named.get("source", f"{scope.stem}.hip")))
     shape = {key: scope.expressions(nearest(layers, key), key, scalars) for key in ("grid", "block")}
     for key, dims in shape.items():
         if len(dims) > 3:
@@ -175,7 +175,7 @@ def _step(layers: list[Map], scalars: set[str], buffers: set[str], scope: Scope)
         symbol=str(nearest(layers, "symbol").get("symbol", scope.stem)),
         resolve=truth(nearest(layers, "resolve").get("resolve", True)),
         code=named.get("code"),
-        flags=tuple(flag for layer in layers if "flags" in layer for flag in flags.read(layer, problems)),
+        flags=(*scope.folders.flags, *(f for layer in layers if "flags" in layer for f in flags.read(layer, problems))),
         defines=dict(defines),
         wave=nearest(layers, "wave").get("wave"),
         grid=shape["grid"],
