@@ -5,7 +5,7 @@ import subprocess
 import pytest
 from direct import nvidia, shared_library
 from hypothesis import settings
-from support import REPOSITORY, USUAL_CACHE, Project
+from support import REPOSITORY, USUAL_CACHE, Project, kernel
 
 from hipkiln.toolchains import embedded, hipcc, nvcc
 
@@ -41,8 +41,21 @@ def _own_environment(monkeypatch, tmp_path):
     monkeypatch.setenv("HIPKILN_TOOLCHAIN", "embedded")
 
 
+@pytest.fixture(scope="session")
+def headers(tmp_path_factory):
+    """A cache with gfx1201's precompiled header, and no object that a test will ask for."""
+    seed = Project(tmp_path_factory.mktemp("headers") / "project")
+    seed.source("k.hip", kernel(body="*x = 0.54321f;"))
+    seed.doit("compile", HIPKILN_TOOLCHAIN="embedded", HIPKILN_CACHE=str(cache := seed.root.with_name("cache")))
+    return cache
+
+
 @pytest.fixture
-def project(tmp_path):
+def project(tmp_path, request):
+    """Making a header is most of a small test's time, so only the tests of the build itself start without one."""
+    is_cold = request.module.__name__ in ("test_build", "test_toolchains", "test_spec", "test_routes")
+    if not is_cold and request.config.option.markexpr not in ("hipcc", "cuda"):
+        shutil.copytree(request.getfixturevalue("headers"), tmp_path / "cache", dirs_exist_ok=True)
     return Project(tmp_path / "project")
 
 
