@@ -44,17 +44,14 @@ class Port:
         self._project = builder.project
         self._arch = arch
         self._faults = faults
-        lacking = sorted(name for name in catalogue.capabilities() - arch.chip.has if name.startswith("has_"))
+        kin = [chip for chip in catalogue.chips().values() if chip.is_nvidia == arch.chip.is_nvidia]
+        lacking = sorted({name for chip in kin for name in chip.has - arch.chip.has if name.startswith("has_")})
         implied = {
             name: {any_of: True for any_of, parts in capabilities.ANY_OF.items() if name in parts} for name in lacking
         }
         chip = arch.chip
         keys = {name: arch.facts[name] for name in (*catalogue.capabilities(), *catalogue.NUMBERS)}
-        like = next(
-            c.name
-            for c in catalogue.chips().values()
-            if (c.wave_sizes, c.is_nvidia) == (chip.wave_sizes, chip.is_nvidia)
-        )
+        like = next(other.name for other in kin if other.wave_sizes == chip.wave_sizes)
         known = {**keys, "like": like, "families": chip.families, "features": chip.features}
         # The arch as it would be with one capability more, the project's predicates included.
         self._with = {
@@ -99,11 +96,12 @@ class Port:
         """What is preferred to its first route on other archs. A variant for another kind of chip is no better."""
         taken = cell.routes[0]
         others = [cells[cell.kernel.name] for name, cells in self._project.plan.items() if name != self._arch.name]
-        ahead: dict[str, list[str]] = {}
-        for other in others:
-            if other.routes and any(c.variant.name == taken.variant.name for c in other.candidates):
-                ahead.setdefault(other.routes[0].variant.name, []).append(other.arch.name)
-        own = [variant for variant in cell.kernel.variants if variant.only in (None, self._arch.name)]
+        foreign = {c.variant.name for other in others for c in other.candidates}
+        others = [other for other in others if other.arch.chip.is_nvidia == self._arch.chip.is_nvidia]
+        foreign -= {c.variant.name for other in (cell, *others) for c in other.candidates}
+        rivals = (other for other in others if any(c.variant.name == taken.variant.name for c in other.candidates))
+        ahead = {other.routes[0].variant.name for other in rivals if other.routes}
+        own = [v for v in cell.kernel.variants if v.only in (None, self._arch.name) and v.name not in foreign]
         is_general = all(need == cell.kernel.requires for need in taken.variant.requires) and not taken.variant.only
         for variant in own[: own.index(taken.variant)]:
             if variant.known_bad or variant.tuned_for == () or not (variant.name in ahead or is_general):
