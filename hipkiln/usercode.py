@@ -41,7 +41,11 @@ def load(function: Function, root: Path) -> Callable[..., Any]:
             raise KilnError(f"cannot load {function.file}: {describe(error, root)}") from None
         finally:
             sys.dont_write_bytecode = before
-    members = vars(sys.modules[name])
+    return member(sys.modules[name], function)
+
+
+def member(module: object, function: Function) -> Callable[..., Any]:
+    members = vars(module)
     found = members.get(function.name)
     if not callable(found):
         known = [key for key, value in members.items() if callable(value)]

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from hipkiln import files, targets
 from hipkiln.build.emit import MARK, PREAMBLE, WIDTH, literal, scalar_types, tuple_of
@@ -11,19 +12,29 @@ from hipkiln.errors import KilnError
 from hipkiln.layout import DISPATCH_FOLDER
 from hipkiln.project import Project
 from hipkiln.runtime.library import FORMAT
+from hipkiln.runtime.packaged import WHEEL_FORMAT
 from hipkiln.spec.model import Arg, Kernel
 
 _lock = threading.Lock()
 
 
-def generate(project: Project) -> dict[str, str]:
+class Wheel(NamedTuple):
+    """What the module in a wheel knows of it."""
+
+    name: str
+    version: str
+    manifests: Mapping[str, str]  # the archs that it holds, each with the hash of its hash manifest
+
+
+def generate(project: Project, wheel: Wheel | None = None) -> dict[str, str]:
     """Each file's text, by name."""
     made = {
         f"{targets.module_name(arch)}.py": Table(arch, cells, project.baselines).text()
         for arch, cells in project.plan.items()
+        if not wheel or arch in wheel.manifests
     }
     kernels = [kernel for _, kernel in sorted(project.spec.kernels.items())]
-    return {**made, "_arguments.py": Arguments().text(kernels), "__init__.py": _front(project)}
+    return {**made, "_arguments.py": Arguments().text(kernels), "__init__.py": _front(project, wheel)}
 
 
 def differences(project: Project, texts: Mapping[str, str]) -> dict[Path, bytes | None]:
@@ -71,13 +82,22 @@ def _scalar_names(kernel: Kernel) -> str:
     return "None" if kernel.args is None else tuple_of(map(literal, scalar_types(kernel)))
 
 
-def _front(project: Project) -> str:
-    archs, kernels = project.spec.matrix.archs, project.spec.kernels
+def _of_wheel(wheel: Wheel) -> Iterator[str]:
+    yield f"    wheel_format={WHEEL_FORMAT},"
+    yield f"    release={literal(f'{wheel.name} {wheel.version}')},"
+    yield "    manifests={"
+    yield from (f"        {literal(arch)}: {literal(sha256)}," for arch, sha256 in sorted(wheel.manifests.items()))
+    yield "    },"
+
+
+def _front(project: Project, wheel: Wheel | None) -> str:
+    kernels = project.spec.kernels
+    archs = {name: arch for name, arch in project.spec.matrix.archs.items() if not wheel or name in wheel.manifests}
     lines = [
         *PREAMBLE,
         '"""The routes of this project\'s kernels. Each arch has a module beside this one."""',
         "",
-        "from hipkiln.runtime import Library as _Library",
+        f"from hipkiln.runtime import {'Packaged' if wheel else 'Library'} as _Library",
         "from hipkiln.runtime import NoRoute as NoRoute",
         "from hipkiln.runtime import Route as Route",
         "",
@@ -85,6 +105,7 @@ def _front(project: Project) -> str:
         "    __name__,",
         "    __file__,",
         f"    version={FORMAT},",
+        *(_of_wheel(wheel) if wheel else ()),
         "    archs={",
         *(f"        {literal(name)}: {tuple_of(map(literal, archs[name].covers))}," for name in sorted(archs)),
         "    },",
@@ -92,6 +113,7 @@ def _front(project: Project) -> str:
         *(f"        {literal(name)}: {_scalar_names(kernels[name])}," for name in sorted(kernels)),
         "    },",
         ")",
+        *([f"__version__ = {literal(wheel.version)}"] if wheel else []),
         "ARCHS = (*_library.archs,)",
         "KERNELS = (*_library.kernels,)",
         "select = _library.select",

@@ -5,7 +5,6 @@ import threading
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -136,7 +135,7 @@ class Launcher:
         known = scalars | route.values
         sizes = signature.check_layouts(found, known)
         if route.call:
-            function = usercode.load(usercode.Function(*route.call.rsplit(":", 1)), Path(self._library.root))
+            function = self._library.function(route.call)
             named = {name: known[name] for name in usercode.parameters(function) if name in known}
             named |= {name: values.get(name, known[name]) for name in signature.arguments}
 
@@ -201,7 +200,8 @@ class Launcher:
                     if device.imitation:
                         warnings.warn(device.imitation, RuntimeWarning, stacklevel=1)
                     folder, rows = self._library.build / route.arch, self._library.artifacts(route.arch)
-                    self._loaded[route, device] = Loaded(route, self._signature, device, folder, rows)
+                    remedy = self._library.remedy(route.arch)
+                    self._loaded[route, device] = Loaded(route, self._signature, device, folder, rows, remedy)
         return self._loaded[route, device]
 
 

@@ -47,6 +47,8 @@ class _Launchers(dict[str, "Launcher"]):
 class Library:
     """`archs` gives the chips that each generic target covers, and `kernels` each kernel's scalars."""
 
+    _no_arch = "add it to arch_matrix.yaml"
+
     def __init__(
         self,
         package: str,
@@ -74,6 +76,18 @@ class Library:
         from pathlib import Path
 
         return Path(self.root, "build")
+
+    def remedy(self, arch: str) -> str:
+        """What to do about an object that is missing or has changed."""
+        return f"run `doit compile:{arch}`"
+
+    def function(self, call: str) -> Callable[..., Any]:
+        """The Python of a `call` variant."""
+        from pathlib import Path
+
+        from hipkiln import usercode
+
+        return usercode.load(usercode.Function(*call.rsplit(":", 1)), Path(self.root))
 
     def select(
         self,
@@ -179,9 +193,7 @@ class Library:
             except ValueError as error:
                 raise NoRoute(f"{error}. Archs: {_listed(self.archs)}") from None
             if arch is None:
-                raise NoRoute(
-                    f"no code is built for {target!r}: add it to arch_matrix.yaml. Archs: {_listed(self.archs)}"
-                )
+                raise NoRoute(f"no code is built for {target!r}: {self._no_arch}. Archs: {_listed(self.archs)}")
             __import__(name := f"{self._package}.{targets.module_name(arch)}")
             table = sys.modules[name]
             evidence, records = (getattr(table, name, {}) for name in ("EVIDENCE", "TUNED"))

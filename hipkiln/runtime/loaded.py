@@ -9,10 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from hipkiln import files
 from hipkiln.devices.base import Device, Shape
-from hipkiln.errors import KilnError
 from hipkiln.runtime.dtypes import DTYPES, is_exotic, numpy_dtype
+from hipkiln.runtime.objects import BadObject, verified
 from hipkiln.runtime.routes import Launch, Route
 from hipkiln.runtime.signature import Signature, layout
 from hipkiln.runtime.views import span
@@ -22,14 +21,18 @@ _FLOATS = {2: "e", 4: "f", 8: "d"}
 _INTEGERS = {1: "Bb", 2: "Hh", 4: "Ii", 8: "Qq"}
 
 
-class BadObject(KilnError):
-    """An object is missing, or is not the one that the hash manifest lists."""
-
-
 class Loaded:
     """`rows` are the hash manifest's, by file."""
 
-    def __init__(self, route: Route, signature: Signature, device: Device, folder: Path, rows: Mapping[str, Any]):
+    def __init__(
+        self,
+        route: Route,
+        signature: Signature,
+        device: Device,
+        folder: Path,
+        rows: Mapping[str, Any],
+        remedy: str = "",
+    ):
         self._route = route
         self._signature = signature
         self._device = device
@@ -39,12 +42,12 @@ class Loaded:
         for launch in route.launches:
             if launch.grid is None or launch.block is None:
                 raise TypeError(f"{self._name} cannot be launched: give it 'grid' and 'block' in the manifest")
-            if launch.file not in rows:
-                raise BadObject(f"{folder / launch.file} is not built: run `doit compile:{folder.name}`")
+        objects, constants = verified(route, folder, rows, remedy or f"run `doit compile:{folder.name}`")
+        for launch, code in zip(route.launches, objects, strict=True):
             row = rows[launch.file]
-            self._steps.append((launch, row["resources"], device.load(_verified(folder, row), row["symbol"])))
-        for name in route.constants:
-            data = np.frombuffer(_verified(folder, row["constants"][name]), np.uint8)
+            self._steps.append((launch, row["resources"], device.load(code, row["symbol"])))
+        for name, content in constants.items():
+            data = np.frombuffer(content, np.uint8)
             self._constants[name] = device.allocate(len(data), name)
             device.upload(self._constants[name], data)
 
@@ -146,11 +149,3 @@ class Loaded:
                 f"the {self._device.lds_bytes} of {self._device.target}"
             )
         return Shape(grid, block, lds)  # type: ignore[arg-type]
-
-
-def _verified(folder: Path, row: Mapping[str, Any]) -> bytes:
-    data = files.read(path := folder / row["file"])
-    if data is None or files.sha256(data) != row["sha256"]:
-        state = "is missing" if data is None else "does not have the hash that the manifest lists"
-        raise BadObject(f"{path} {state}: run `doit compile:{folder.name}`")
-    return data

@@ -121,6 +121,13 @@ class Route:
     def admitted(self) -> bool:
         return self._level() == "admitted"
 
+    def verify(self) -> None:
+        """For those who load `path` themselves. Raises KilnError if one of its files is missing or has changed."""
+        from hipkiln.runtime.objects import verified
+
+        library = self._library
+        verified(self, library.build / self.arch, library.artifacts(self.arch), library.remedy(self.arch))
+
     def _level(self) -> str:
         rows = self._library.artifacts(self.arch)
         return self._levels.get(tuple(rows.get(launch.file, {}).get("sha256") for launch in self.launches), "none")

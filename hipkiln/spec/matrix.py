@@ -9,10 +9,10 @@ from collections.abc import Collection, Iterator, Mapping
 
 from hipkiln import targets
 from hipkiln.errors import KilnError, Place, Problems, suggest
-from hipkiln.spec import catalogue, expr, flags
+from hipkiln.spec import catalogue, expr, flags, package
 from hipkiln.spec.catalogue import Chip
 from hipkiln.spec.document import Map, truth
-from hipkiln.spec.model import Arch, Matrix
+from hipkiln.spec.model import Arch, Matrix, Package
 
 MAX_ARCHS = 128
 _CHIP_NAME = re.compile(r"gfx[0-9][0-9a-z-]{2,20}|sm_[0-9]{2,3}[a-z]?")
@@ -55,7 +55,8 @@ def read(raw: Map, broken: Collection[tuple[str | int, ...]], problems: Problems
             optional=truth(options.get("optional")),
         )
     toolchain = None if ("toolchain",) in skipped else raw.get("toolchain")
-    return Matrix(archs, toolchain, builtin.union(raw.mapping("predicates")), tags)
+    shipped = Package() if any(path[:1] == ("package",) for path in broken) else package.read(raw, problems)
+    return Matrix(archs, toolchain, builtin.union(raw.mapping("predicates")), tags, shipped)
 
 
 def check_arch_names(condition: expr.Expr, tags: Collection[str]) -> None:

@@ -31,11 +31,25 @@ class Arch:
 
 
 @dataclass(frozen=True)
+class Package:
+    """What `doit package` ships under."""
+
+    name: str | None = None  # without one, each name follows from the other
+    import_name: str | None = None
+    version: str = "0.1.0"
+    requires: tuple[str, ...] = ()
+    files: Mapping[str, Place] | None = None  # patterns, from the project's root
+    hipfire_names: Mapping[str, tuple[str, Place]] = field(default_factory=dict)  # each with its source file
+    hipfire_preamble: Mapping[str, Place] = field(default_factory=dict)  # headers, as an #include spells them
+
+
+@dataclass(frozen=True)
 class Matrix:
     archs: Mapping[str, Arch]
     toolchain: str | None
     fact_names: frozenset[str]
     tags: frozenset[str]  # every chip and family, in the matrix or in the catalogue
+    package: Package
 
 
 @dataclass(frozen=True)

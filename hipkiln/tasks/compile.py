@@ -13,6 +13,7 @@ from hipkiln.build.builder import Builder, Unit
 from hipkiln.errors import KilnError
 from hipkiln.project import Project
 from hipkiln.spec.model import Arch
+from hipkiln.tasks import request
 from hipkiln.tasks.reporter import say
 from hipkiln.tasks.selection import Goal
 
@@ -34,7 +35,10 @@ class Compilation:
         return builder
 
     def prepare(self, goals: Sequence[Goal]) -> None:
-        """Before anything is built: stop if a compiler is missing, and name the archs that it cannot build."""
+        """Before anything is built: stop at a bad request or a missing compiler, and name what cannot be built."""
+        for goal in goals:
+            if goal.verb == "package":
+                request.read(self.project.spec.matrix, goal)
         archs = {arch.name: arch for goal in goals for arch in self.archs(goal)}.values()
         for arch in archs:
             if not arch.optional:
@@ -108,7 +112,9 @@ class Compilation:
 
     def archs(self, goal: Goal) -> list[Arch]:
         archs = self.project.spec.matrix.archs
-        return [archs[goal.arch]] if goal.arch else list(archs.values())
+        if goal.arch:
+            return [archs[goal.arch]]
+        return request.archs(archs) if goal.verb == "package" else list(archs.values())
 
     def _say(self, kind: str, units: Iterable[Unit], messages: Mapping[str, str]) -> None:
         """Print each message once, with everything that it applies to."""
