@@ -46,8 +46,10 @@ def text(data: Data, prefix: str) -> bytes:
         f"#define {big}_I_NEEDS_LIBM {int(needs_libm)}",
         f"#define {big}_I_TARGETS \\\n" + ", \\\n".join(targets) + "\n",
         *(_fixed(name, prefix) for name in ("api.h", "helpers.h")),
+        "#ifdef __GNUC__ /* a condition may always hold, once an arch's facts are put in */",
+        '#pragma GCC diagnostic push\n#pragma GCC diagnostic ignored "-Wtautological-compare"\n#endif\n',
         kernels,
-        "#endif\n",
+        "#ifdef __GNUC__\n#pragma GCC diagnostic pop\n#endif\n#endif\n",
     ]
     return "\n".join(lines).encode()
 
@@ -66,7 +68,7 @@ class _Kernel:
         self._name, self._prefix, self._big, self._i = name, prefix, prefix.upper(), f"{prefix}_i_"
         self._scalars = data["kernels"][name]["scalars"]
         self._code = Code(prefix, self._scalars)
-        self._archs = [(i, *pair) for i, pair in enumerate(data["archs"].items()) if name in pair[1]["kernels"]]
+        self._archs = [(i, arch, own) for i, (arch, own) in enumerate(data["archs"].items()) if name in own["kernels"]]
         self._given = f"const {prefix}_device *d, const {prefix}_args_{name} *a"
 
     def lines(self) -> Iterator[str]:

@@ -49,7 +49,7 @@ def folder(contents: Contents) -> Files:
 
 def source_hash(text: bytes, chip: str) -> str:
     """Rust's DefaultHasher over two strings."""
-    from siphash24 import siphash13
+    from siphash24 import siphash13  # type: ignore[import-not-found]
 
     return bytes(siphash13(text + b"\xff" + chip.encode() + b"\xff").digest())[::-1].hex()
 

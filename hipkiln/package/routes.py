@@ -104,7 +104,8 @@ class _Routes:
         level = self._levels.get(candidate.name, {}).get(tuple(row["sha256"] for row in rows), "none")
         later = cell.candidates[cell.candidates.index(candidate) + 1 :] if variant.call else ()
         arrays = {name: self._array(arg, candidate) for name, arg in self._args.items() if arg.shape is not None}
-        scratch = {buffer.name: self._array(buffer, candidate) for buffer in candidate.scratch}
+        buffers, zeroed = ((), ()) if variant.call else (candidate.scratch, variant.zero)  # a call only inherits them
+        scratch = {buffer.name: self._array(buffer, candidate) for buffer in buffers}
         return {
             "name": candidate.name,
             "params": dict(candidate.params),
@@ -116,8 +117,7 @@ class _Routes:
             "fallbacks": [other.name for other in later if other.launches and not other.variant.known_bad],
             "arrays": arrays,
             "scratch": [
-                {"name": b.name, "dtype": b.dtype, "bytes": _bytes(b, scratch[b.name]["shape"])}
-                for b in candidate.scratch
+                {"name": b.name, "dtype": b.dtype, "bytes": _bytes(b, scratch[b.name]["shape"])} for b in buffers
             ],
             "constants": [
                 {"name": name, **self._file(buffer), "bytes": len(variant.constants[name])}
@@ -126,8 +126,8 @@ class _Routes:
             ],
             "zero": [
                 _zeroed(arg, (arrays | scratch)[name])
-                for name in variant.zero
-                for arg in (*self._args.values(), *candidate.scratch)
+                for name in zeroed
+                for arg in (*self._args.values(), *buffers)
                 if arg.name == name
             ],
             "steps": [self._step(candidate, *pair) for pair in zip(candidate.launches, rows, strict=True)],
