@@ -9,12 +9,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
+from hipkiln import interrupts
 from hipkiln.layout import BUILD_FOLDER
 
 StrPath = str | Path
 Signature = tuple[int, int, int, int]
 Seen = dict[str, str | None]  # what `look` gave
 TEMP_PREFIX = ".tmp-"
+LOCK_FILE = f"{BUILD_FOLDER}/.lock"
 
 
 def sha256(data: bytes) -> str:
@@ -83,6 +85,7 @@ def write(path: StrPath, data: bytes) -> bool:
     """Replace the file atomically, unless it already holds `data`. Return whether it changed."""
     if read(path) == data:
         return False
+    interrupts.hold()
     folder = os.path.dirname(path) or "."
     os.makedirs(folder, exist_ok=True)
     temp = os.path.join(folder, TEMP_PREFIX + os.urandom(8).hex())
@@ -114,7 +117,16 @@ def read_sealed(path: StrPath) -> Any:
 
 
 def lock(path: StrPath, waiting: str) -> IO[bytes]:
-    """Hold a lock until the result is closed. The kernel frees it when the process dies."""
+    """Hold a lock until the result is closed. The kernel frees it when the process dies. Its holder may remove it."""
+    while True:
+        file = _locked(path, waiting)
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):
+                return file
+        file.close()
+
+
+def _locked(path: StrPath, waiting: str) -> IO[bytes]:
     os.makedirs(os.path.dirname(path), exist_ok=True)
     try:
         file: IO[bytes] = open(path, "ab")  # noqa: SIM115
@@ -132,7 +144,7 @@ def lock(path: StrPath, waiting: str) -> IO[bytes]:
 
 def lock_project(root: Path) -> IO[bytes]:
     """Whatever writes to a project's build folder holds this."""
-    return lock(root / BUILD_FOLDER / ".lock", "Waiting for another run in this project")
+    return lock(root / LOCK_FILE, "Waiting for another run in this project")
 
 
 def user_cache_dir() -> Path:

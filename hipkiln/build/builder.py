@@ -8,10 +8,10 @@ import json
 import os
 import shutil
 import threading
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from hipkiln import files
+from hipkiln import files, interrupts
 from hipkiln.build import verify
 from hipkiln.build.cache import Cache
 from hipkiln.build.compiler import Compiler, Record
@@ -122,8 +122,7 @@ class Builder:
                 },
             }
             units = list(self.units(arch.name))
-            rows = ",\n".join(f"  {json.dumps(row)}" for unit in units for row in self.artifacts(unit))
-            text = f'{json.dumps(head)[:-1]}, "artifacts": [\n{rows}\n]}}\n'
+            text = manifest_text(head, [row for unit in units for row in self.artifacts(unit)])
             folder = self.project.build / arch.name
             files.write(folder / "manifest.json", text.encode())
             objects = {launch.file for unit in units for launch in unit.candidate.launches}
@@ -166,7 +165,8 @@ class Builder:
                 self.project.receipts.remove(folder.name)
                 shutil.rmtree(folder, ignore_errors=True)
         shutil.rmtree(self.project.state / "tmp", ignore_errors=True)
-        self.cache.trim()
+        if not interrupts.is_stopping():  # it reads the whole cache
+            self.cache.trim()
 
     def job(self, unit: Unit, launch: Launch) -> tuple[Compiler, Source, Job]:
         compiler = self.compiler(unit.cell.arch)
@@ -269,6 +269,11 @@ class Builder:
             **{key: value for key, value in optional.items() if value},
             "resources": verify.resources(cell, launch, info),
         }
+
+
+def manifest_text(head: Mapping[str, Any], artifacts: Iterable[Mapping[str, Any]]) -> str:
+    rows = ",\n".join(f"  {json.dumps(row)}" for row in artifacts)
+    return f'{json.dumps(head)[:-1]}, "artifacts": [\n{rows}\n]}}\n'
 
 
 def _sweep(folder: str, wanted: set[str]) -> None:

@@ -68,7 +68,7 @@ class Compiler:
             yield Path(name)
 
     def _compile(self, job: Job, folder: Path) -> tuple[Compiled, Inputs]:
-        folders = _include_folders(job.flags)
+        folders = include_folders(job.flags)
         expected = scan.reachable(job.root, job.source, folders)
         before = self.watcher.before(expected)
         if self.toolchain.can_precompile(job, folder) and (choice := self._headers.choose(job, folders)):
@@ -133,7 +133,7 @@ class Compiler:
         self._cache.add(key, record)
 
 
-def _include_folders(flags: Sequence[str]) -> list[str]:
+def include_folders(flags: Sequence[str]) -> list[str]:
     """In the order in which they are searched for a quoted name."""
     kinds = ("-iquote", "-I", "-isystem", "-idirafter")
     return [flag[len(kind) :] for kind in kinds for flag in flags if flag.startswith(kind)]

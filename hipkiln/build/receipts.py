@@ -17,6 +17,8 @@ from hipkiln.errors import KilnError
 from hipkiln.layout import STATE_FOLDER
 from hipkiln.toolchains.choose import Toolchains
 
+EDITOR_ARCH = "HIPKILN_EDITOR_ARCH"
+
 
 class Receipt(TypedDict, total=False):
     plan: str  # the digest of the plan's receipt
@@ -28,6 +30,8 @@ class Receipt(TypedDict, total=False):
     inputs: list[Inputs]
     count: int  # of variants
     blocked: str | None
+    view: list[str]
+    places: dict[str, list[str]]  # of each toolchain that the compilation database names
 
 
 class Receipts:
@@ -42,7 +46,7 @@ class Receipts:
         files.write_sealed(self._folder / "plan", receipt)
 
     def write(self, name: str, receipt: Receipt) -> None:
-        """`name` is an arch, or `dispatch`."""
+        """`name` is an arch, `dispatch` or `editor`."""
         new: Any = {**receipt, "plan": self._plan}
         old = files.read_sealed(self._folder / name)
         # How much a run has seen depends on what was selected. An up-to-date run must not rewrite for that.
@@ -63,6 +67,12 @@ class Receipts:
         found: dict[str, Any] = {part: files.read_sealed(self._folder / part) for n in names for part in parts[n]}
         if not all(receipt and receipt["plan"] == files.digest(plan) for receipt in found.values()):
             return None
+        editor: Any = {"places": {}}
+        if set(names) != {"dispatch"}:
+            editor = files.read_sealed(self._folder / "editor") or {}
+            if editor.get("plan") != files.digest(plan) or editor["view"] != view(self._root):
+                return None
+            found["editor"] = editor
         toolchains = Toolchains(plan["pin"], may_install=False)
         watchers: dict[str, Watcher] = {}
         for receipt in found.values():
@@ -72,6 +82,8 @@ class Receipts:
                 except KilnError:
                     toolchain = None
                 if receipt["toolchain"] != (toolchain and toolchain.identity):
+                    return None
+                if toolchain and editor["places"].get(toolchain.name, toolchain.places) != toolchain.places:
                     return None
                 if toolchain and toolchain.name not in watchers:
                     watchers[toolchain.name] = Watcher(self._root, toolchain.homes, Cache())
@@ -86,6 +98,11 @@ class Receipts:
             value == (known[path] if known and path in known else files.look(self._root, path))
             for path, value in receipt["seen"].items()
         )
+
+
+def view(root: Path) -> list[str]:
+    """What the compilation database depends on, beside the plan and the toolchains."""
+    return [str(root), os.environ.get(EDITOR_ARCH, "")]
 
 
 def _own_code() -> str:

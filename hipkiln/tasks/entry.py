@@ -9,18 +9,32 @@ from typing import IO
 from doit.exceptions import InvalidCommand
 from doit.task import Task
 
-from hipkiln import files
+from hipkiln import files, interrupts
 from hipkiln.build.receipts import Receipt, Receipts
 from hipkiln.errors import KilnError, describe
-from hipkiln.tasks.invocation import invocation
+from hipkiln.tasks.invocation import Invocation, invocation, when_loaded
 from hipkiln.tasks.reporter import make_task, say
+from hipkiln.tasks.verbs import VERBS
 
 _locks: dict[Path, IO[bytes]] = {}
 
 
 def tasks() -> list[Task]:
     root, call = Path.cwd(), invocation()
+    if call.command:
+        interrupts.install()
+    if call.command == "info" and not call.is_default:
+        when_loaded(partial(_require, call.names[0]))
+    is_ours = call.names and all(name.partition(":")[0] in VERBS for name in call.names)
+    if call.runs and call.has_other_tasks and is_ours:
+        when_loaded(_stand_in)
+    if listed := _listed(call):
+        return listed
     try:
+        if call.command == "clean":
+            from hipkiln.tasks import clean
+
+            return clean.tasks(root, call)
         if call.runs and call.options.get("par_type") == "process" and call.options.get("num_process"):
             raise KilnError("these tasks share their state, so they need threads: leave out `-P process`")
         if call.runs and root not in _locks:
@@ -32,6 +46,26 @@ def tasks() -> list[Task]:
         return graph.tasks(root, call)
     except (KilnError, OSError) as error:
         raise InvalidCommand(describe(error)) from None
+
+
+def _listed(call: Invocation) -> list[Task]:
+    """The verbs, if they are all that is asked about. That needs neither a compiler nor sound YAML."""
+    is_brief = call.command == "list" and not any(call.options.get(option) for option in ("subtasks", "status"))
+    if not (call.command == "help" or (is_brief and not any(":" in name for name in call.names))):
+        return []
+    names = dict.fromkeys([*VERBS, *(name for name in call.names if name.partition(":")[0] in VERBS)])
+    return [Task(name, None, doc=VERBS[name.partition(":")[0]].doc) for name in names]
+
+
+def _require(name: str, every: list[Task]) -> None:
+    if name not in {task.name for task in every}:
+        raise InvalidCommand(f"`doit info` takes one task's name, and '{name}' is none: `doit list --all` shows them")
+
+
+def _stand_in(every: list[Task]) -> None:
+    """Only the selected tasks are made, but doit wants all that the project's own depend on, though none will run."""
+    missing = {name for task in every for name in (*task.task_dep, *task.setup_tasks)} - {task.name for task in every}
+    every += [Task(name, None) for name in missing if name.partition(":")[0] in VERBS]
 
 
 def _done(name: str, receipts: Sequence[tuple[str, Receipt]]) -> None:

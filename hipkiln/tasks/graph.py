@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property, partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from doit.task import Task
 
-from hipkiln import project
+from hipkiln import interrupts, project
 from hipkiln.build import dispatch
 from hipkiln.build.builder import Unit
+from hipkiln.build.editor import Database
 from hipkiln.layout import DISPATCH_FOLDER
 from hipkiln.project import Project
 from hipkiln.tasks import selection
@@ -18,45 +19,22 @@ from hipkiln.tasks.compile import Compilation
 from hipkiln.tasks.invocation import Invocation
 from hipkiln.tasks.reporter import make_task, quietly, say
 from hipkiln.tasks.selection import Goal
+from hipkiln.tasks.verbs import DEPTHS, VERBS
 
 if TYPE_CHECKING:
     from hipkiln.tasks.check import Checking
 
-
-class Verb(NamedTuple):
-    depth: int  # how many of arch, kernel and candidate may follow it
-    doc: str
-    module: str = ""  # of this package, with a function of the verb's name. Without one, it gives results
-
-
-VERBS = {
-    "compile": Verb(3, "Build every variant and write the hash manifests: compile[:arch[:kernel[:variant]]]"),
-    "dispatch": Verb(0, "Generate dispatch/ from the predicates and baselines/; needs no compiler"),
-    "check": Verb(3, "Compare every variant with its reference, on a GPU or emulated: check[:arch[:kernel[:variant]]]"),
-    "resources": Verb(2, "Compare registers, LDS, spills and counters with the baseline: resources[:arch[:kernel]]"),
-    "speed": Verb(2, "Time the routes against the baseline, on this machine's GPU: speed[:arch[:kernel]]"),
-    "gate": Verb(2, "Build, make every check, and give one verdict: gate[:arch[:kernel]]"),
-    "tune": Verb(
-        2, "Race params and variants on this machine's GPU, and route the winners: tune[:arch[:kernel]]", "tune"
-    ),
-    "baseline": Verb(2, "Record evidence in baselines/: baseline[:arch[:kernel]] [reason=...]", "evidence"),
-    "admit": Verb(2, "Admit routes that have hardware evidence of both kinds: admit:arch:kernel", "evidence"),
-    "report": Verb(1, "Make every check, and write an HTML page and a Markdown summary: report[:arch]", "report"),
-    "package": Verb(1, "Build a wheel of the routes and objects: package[:arch] [archs=a,b] [format=...]", "package"),
-    "profile": Verb(3, "Say what holds a kernel back, and which lever fits: profile:arch:kernel[:variant]", "profile"),
-}
 _WRITERS = ("tune", "baseline", "admit", "dispatch")  # in one run they go in this order, and before the checks
 
 
 def tasks(root: Path, call: Invocation) -> list[Task]:
     loaded = project.load(root, check_sources=call.runs and set(call.names) != {"dispatch"}, remember=call.runs)
-    depths = {name: verb.depth for name, verb in VERBS.items()}
     ours = [name for name in call.names if not call.has_other_tasks or name.partition(":")[0] in VERBS]
-    goals = [goal for name in ours for goal in selection.match(name, depths, loaded.plan)]
+    goals = [goal for name in ours for goal in selection.match(name, DEPTHS, loaded.plan)]
     # The project's own tasks may depend on any of ours.
     exact = call.runs and bool(ours) and len(ours) == len(call.names)
     if not exact:
-        every = (goal for verb, depth in depths.items() for goal in selection.goals(verb, depth, loaded.plan))
+        every = (goal for verb, depth in DEPTHS.items() for goal in selection.goals(verb, depth, loaded.plan))
         goals += [goal for goal in every if not goal.candidate]
     made = _Graph(loaded, call, exact).tasks(list(dict.fromkeys(goals)))
     if not call.runs:  # `doit list --all compile` follows these
@@ -77,6 +55,7 @@ class _Graph:
         self._exact = exact
         self._always = bool(call.options.get("always"))
         self._compilation = Compilation(loaded, call.runs, self._always)
+        self._database = Database(loaded) if call.runs and set(call.names) != {"dispatch"} else None
         self._made: dict[str, Task] = {}
 
     def tasks(self, goals: Sequence[Goal]) -> dict[str, Task]:
@@ -103,15 +82,21 @@ class _Graph:
         if goal.verb == "dispatch":
             if dispatch.write(self._project):
                 say(f"dispatch: wrote {DISPATCH_FOLDER}/")
-        elif module := VERBS[goal.verb].module:
-            getattr(import_module(f"hipkiln.tasks.{module}"), goal.verb)(self._checking, goal)
-        else:
-            (self._compilation if goal.verb == "compile" else self._checking).finish(goal)
+            return
+        try:
+            if module := VERBS[goal.verb].module:
+                getattr(import_module(f"hipkiln.tasks.{module}"), goal.verb)(self._checking, goal)
+            else:
+                (self._compilation if goal.verb == "compile" else self._checking).finish(goal)
+        finally:  # a source that does not compile is the one that will be opened
+            if self._database:
+                self._database.write(self._compilation.builder)
 
     @cached_property
     def _checking(self) -> "Checking":
         from hipkiln.tasks.check import Checking
 
+        interrupts.expect_workers()
         return Checking(self._compilation, self._always)
 
     def _steps(self, goal: Goal) -> Iterator[str]:

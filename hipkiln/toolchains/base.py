@@ -46,6 +46,7 @@ class Toolchain(ABC):
         self.identity: str = facts["identity"]  # changes with anything that could change an object
         self.demangler: str | None = facts.get("demangler")
         self.homes: list[str] = facts.get("homes", [str(INCLUDE)])  # where it and the package lie
+        self.places = [self.identity, self.path, *self.homes]  # changes with anything that could change a command
 
     @abstractmethod
     def adapt(self, flags: tuple[str, ...]) -> tuple[str, ...]:
@@ -58,6 +59,10 @@ class Toolchain(ABC):
     @abstractmethod
     def compile(self, job: Job, folder: Path, header: Path | None = None) -> Compiled:
         """`folder` is an empty one for temporary files, and `header` comes from `precompile`."""
+
+    @abstractmethod
+    def plain_command(self, job: Job, output: str) -> list[str]:
+        """One command that compiles the job in the project's root, for other tools to read or run."""
 
     def can_precompile(self, job: Job, folder: Path) -> bool:
         return False

@@ -31,6 +31,13 @@ class Toolchains:
             raise found
         return found
 
+    def at_hand(self, is_nvidia: bool) -> Toolchain | None:
+        """The vendor's toolchain, if there is one without installing anything."""
+        try:
+            return (self if is_nvidia in self._found else Toolchains(self.choice, False)).for_vendor(is_nvidia)
+        except KilnError:
+            return None
+
     def nvidia(self) -> Toolchain:
         path = nvcc.find()
         if not path:

@@ -72,6 +72,7 @@ class Clang(Toolchain):
         super().__init__(name, facts)
         self.direct: bool = facts["direct"]
         self._command: list[str] = facts["command"]
+        self._implied: list[str] = facts.get("implied", [])
         self._pipelines: dict[object, _Pipeline] = {}
         self._lock = threading.Lock()
 
@@ -79,6 +80,9 @@ class Clang(Toolchain):
         """The driver's command line, but for the source and the output."""
         words = [word.replace("=" + PROBE_ARCH, "=" + arch) for word in self._command]
         return with_flags(words, flags)
+
+    def plain_command(self, job: Job, output: str) -> list[str]:
+        return [*self.command(job.arch, job.flags), *self._implied, "-x", "hip", job.source, "-o", output]
 
     def adapt(self, flags: tuple[str, ...]) -> tuple[str, ...]:
         # Either would put the checkout's path into the object.
@@ -214,6 +218,8 @@ def probe(path: str, command: list[str], reference: Callable[[Job, Path], bytes]
         programs = [path, command[0], *(words[0] for words in jobs)]
         libraries = [found for program in set(programs) for found in _shared_libraries(program, folder)]
     bitcode = {os.path.dirname(word) for word in jobs[0] if word.endswith(".bc") and _FOLDER not in word}
+    # What the driver finds beside itself, and another clang, such as clangd's, would not
+    facts["implied"] = [f"-resource-dir={value}" for flag, value in pairwise(jobs[0]) if flag == "-resource-dir"]
     inputs = [*programs, *sorted(set(libraries)), *re.findall(r"Configuration file: (.*)", banner)]
     inputs += sorted(found for place in bitcode for found in glob.glob(glob.escape(place) + "/*.bc"))
     hashes = {name: files.file_sha256(name) for name in set(inputs)}

@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -111,7 +112,9 @@ async def _download(target: Path, downloads: Path) -> None:
     for package in BARE_PACKAGES:
         found = await gateway.query(channels, ["linux-64"], [package], recursive=False)
         records.append(max((r for part in found for r in part), key=lambda record: record.build_number))
-    await rattler.install(records, target, cache_dir=downloads / "packages", show_progress=True)
+    # rattler's bars have colour, and from a task's thread they would meet the run's own line of progress.
+    is_plain = os.environ.get("CI") or os.environ.get("NO_COLOR") or threading.current_thread().daemon
+    await rattler.install(records, target, cache_dir=downloads / "packages", show_progress=not is_plain)
 
 
 def _device_header(library: Path) -> bytes:

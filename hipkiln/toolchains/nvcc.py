@@ -58,6 +58,10 @@ class Nvcc(Toolchain):
             return None
         return f"{self.version} does not build for {arch}: put the nvcc of a CUDA that does on the PATH"
 
+    def plain_command(self, job: Job, output: str) -> list[str]:
+        head = [self.path, "-cubin", f"-arch={job.arch}", "-x", "cu", *job.flags]
+        return [*head, "-I", str(INCLUDE / "nvidia"), job.source, "-o", output]
+
     def compile(self, job: Job, folder: Path, header: Path | None = None) -> Compiled:
         flags = [flag for flag in job.flags if not is_macro(flag)]
         for word in (*flags, job.source):
