@@ -5,6 +5,7 @@ import sys
 
 import pytest
 from paced import paced
+from test_daily import answer
 from test_resources import SOUND, transposing
 
 COMPARE = ("-c", "import sys, hipkiln.cli; sys.exit(hipkiln.cli.main())", "compare")
@@ -39,7 +40,11 @@ def test_it_shows_routes_resources_counters_and_disassembly(project):
         "Worse: gfx1201:k",
     ):
         assert part in output
-    assert compare(project, second, first)[0] == 0
+    found = answer(project, "compare", second, first)
+    assert (found["verdict"], found["old"], found["new"], found["worse"]) == ("good", second, first, [])
+    changes = found["kernels"][0]["variants"][0]["resources"]
+    assert ("bank_conflicts", 992, 0) in [(row["name"], row["old"], row["new"]) for row in changes]
+    assert "no commit" in answer(project, "compare", "nowhere", status=128)["error"]
     transposing(project, SOUND.replace("[j][i]", "[i][j]"), "variants: [other]")
     status, output = compare(project, first)
     assert (status, "routes was: base\n  routes now: other" in output, "wrong (emulated)" in output) == (1, True, True)
