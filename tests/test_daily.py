@@ -22,12 +22,6 @@ OWN_TASK = """
 """
 
 
-@pytest.fixture(autouse=True)
-def _shared_cache(_own_environment, monkeypatch, tmp_path_factory):
-    """So that the header is precompiled once."""
-    monkeypatch.setenv("HIPKILN_CACHE", str(tmp_path_factory.getbasetemp() / "daily-cache"))
-
-
 def shell(project, *words, **env):
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
     return subprocess.run(

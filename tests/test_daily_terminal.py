@@ -13,7 +13,6 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import pytest
 from paced import paced
 from support import kernel
 
@@ -29,12 +28,6 @@ WAITING = """
             subprocess.run(["cat", {0!r}])
         return {{'y': 2 * x}}
 """
-
-
-@pytest.fixture(autouse=True)
-def _shared_cache(_own_environment, monkeypatch, tmp_path_factory):
-    """So that the header is precompiled once."""
-    monkeypatch.setenv("HIPKILN_CACHE", str(tmp_path_factory.getbasetemp() / "daily-cache"))
 
 
 class Terminal:
