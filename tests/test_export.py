@@ -255,7 +255,9 @@ def test_the_manuals_examples_hold(awkward, tmp_path):
     data, _ = exports(awkward, ["gfx1201"], tmp_path)
     page = REPOSITORY / "docs/export.md"
     (tmp_path / "example.c").write_text(*blocks(page, "c"))
-    subprocess.run(["cc", "-std=c99", *exported.STRICT, "-O2", "example.c", "-o", "example"], cwd=tmp_path, check=True)
+    (tmp_path / "other.h").write_bytes(header.text(data, "other"))  # a second package's can stand beside it
+    command = ["cc", "-std=c99", *exported.STRICT, "-O2", "-include", "other.h", "example.c", "-o", "example"]
+    subprocess.run(command, cwd=tmp_path, check=True)
     assert [subprocess.check_output(tmp_path / "example", text=True)] == blocks(page, "text")
     (shown,) = map(json.loads, blocks(page, "json"))
     step = data["archs"]["gfx1201"]["kernels"]["total"]["variants"][0]["steps"][0]

@@ -48,8 +48,9 @@ def test_each_object_has_the_name_and_the_hash_that_hipfire_asks_for(project):
     settings = blocks(REPOSITORY / "docs/export.md", "yaml")[0]
     project.write("arch_matrix.yaml", f"version: 1\narchs: gfx11-generic\n{settings}")
     for name, text in SOURCES.items():
-        project.source(name, text)
+        project.write(f"{'include' if name == 'own.h' else 'theirs'}/{name}", text)
     project.manifest(MANIFEST)
+    project.edit("kernels/manifest.yaml", "kernels:", "source_folder: theirs\ninclude_folders: include\nkernels:")
     project.doit("package", "format=hipfire")
     both = "#define TURBO 2\n\n// unused\n\n" + BOTH.replace('#include "turbo_common.h"', "")
     fill = "#define OWN 3\n\n" + SOURCES["fill.gfx11.hip"].replace('#include "own.h"', "")

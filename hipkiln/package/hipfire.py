@@ -13,7 +13,6 @@ from typing import NamedTuple
 from hipkiln import files, targets
 from hipkiln.codeobject import bundle, read_kernels
 from hipkiln.errors import KilnError, suggest
-from hipkiln.layout import SOURCE_FOLDER
 from hipkiln.package.contents import Contents, Files
 from hipkiln.spec.model import Arch
 
@@ -56,11 +55,26 @@ def source_hash(text: bytes, chip: str) -> str:
 
 def _check_settings(contents: Contents) -> None:
     root, settings = contents.project.root, contents.settings
-    headers = [(posixpath.join(SOURCE_FOLDER, name), place) for name, place in settings.hipfire_preamble.items()]
-    for path, place in (*settings.hipfire_names.values(), *headers):
+    wanted = [(_source(contents, name), place) for name, place in settings.hipfire_names.values()]
+    wanted += [
+        (_header(contents, name) or _source(contents, name), at) for name, at in settings.hipfire_preamble.items()
+    ]
+    for path, place in wanted:
         if not (root / path).is_file():
             parent, name = posixpath.split(path)
             raise KilnError(f"{place}: {path} does not exist{suggest(name, files.listing(root / parent))}")
+
+
+def _source(contents: Contents, name: str) -> str:
+    return posixpath.normpath(posixpath.join(contents.project.sources.folders.source, name))
+
+
+def _header(contents: Contents, name: str, includer: str | None = None) -> str | None:
+    """Where the project has it."""
+    folders = contents.project.sources.folders
+    first = posixpath.dirname(includer) if includer else folders.source
+    paths = (posixpath.join(folder, name) for folder in (first, *folders.include))
+    return next((path for path in paths if (contents.project.root / path).is_file()), None)
 
 
 def _served(contents: Contents) -> dict[str, Arch]:
@@ -100,8 +114,8 @@ def _named(contents: Contents, objects: Sequence[_Object]) -> Mapping[str, _Obje
     for each in sorted(objects, key=lambda each: each.rank):
         if each.origin:
             by_file.setdefault(each.origin, each)
-    listed = contents.settings.hipfire_names
-    named = {name: by_file[path] for name, (path, _) in listed.items() if path in by_file}
+    listed = {name: _source(contents, source) for name, (source, _) in contents.settings.hipfire_names.items()}
+    named = {name: by_file[path] for name, path in listed.items() if path in by_file}
     taken = set(listed)
 
     def give(claims: Sequence[tuple[str, _Object]]) -> None:
@@ -116,7 +130,8 @@ def _named(contents: Contents, objects: Sequence[_Object]) -> Mapping[str, _Obje
     give([(_word(_stem(path)), each) for path, each in by_file.items()])
     # A tagged file that was resolved is launched as its base is. One that is a variant of its own may not be.
     give([(_word(_stem(each.declared)), by_file[each.origin]) for each in objects if each.origin])
-    taken.update(_word(_stem(name)) for name in files.listing(contents.project.root / SOURCE_FOLDER) if ".hip" in name)
+    present = files.listing(contents.project.root / contents.project.sources.folders.source)
+    taken.update(_word(_stem(name)) for name in present if not name.endswith((".h", ".hpp", ".cuh")))
     for is_tagged in (False, True):
         chosen = (each for path, each in by_file.items() if bool(_TAGS.search(_stem(path))) == is_tagged)
         give([(k.symbol, each) for each in chosen for k in read_kernels(each.data) if not k.symbol.startswith("_Z")])
@@ -143,13 +158,15 @@ def _text(contents: Contents, found: _Object) -> bytes:
     """hipfire compiles a lone file, so it pastes the project's headers in front and blanks their #include."""
     root, preamble = contents.project.root, list(contents.settings.hipfire_preamble)
     text = (root / found.source).read_bytes()
-    beside = root / posixpath.dirname(found.origin or f"{SOURCE_FOLDER}/")
     included = dict.fromkeys(name.decode(errors="replace") for name in _INCLUDE.findall(text))
-    headers = {name: root / SOURCE_FOLDER / name for name in preamble if not included.keys().isdisjoint(preamble)}
-    headers |= {name: beside / name for name in included if name not in headers and (beside / name).is_file()}
-    for name in headers:
-        text = text.replace(f'#include "{name}"'.encode(), b"")
-    return b"\n".join([*(path.read_bytes() for path in headers.values()), text])
+    headers = {name: _header(contents, name) for name in preamble if not included.keys().isdisjoint(preamble)}
+    headers |= {name: _header(contents, name, found.origin) for name in included if name not in headers}
+    pasted = []
+    for name, path in headers.items():
+        if path:
+            text = text.replace(f'#include "{name}"'.encode(), b"")
+            pasted.append((root / path).read_bytes())
+    return b"\n".join([*pasted, text])
 
 
 def _bundled(data: bytes, arch: Arch) -> bytes:

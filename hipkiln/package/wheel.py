@@ -16,12 +16,13 @@ from hipkiln import __version__, files
 from hipkiln.build import dispatch
 from hipkiln.build.builder import MANIFEST_VERSION
 from hipkiln.errors import KilnError
-from hipkiln.layout import KERNEL_FOLDER, MANIFEST_FILE, SOURCE_FOLDER
+from hipkiln.layout import KERNEL_FOLDER, MANIFEST_FILE
 from hipkiln.package.contents import Contents, Files
 from hipkiln.runtime.packaged import OBJECT_FOLDER, PYTHON_FOLDER
 from hipkiln.spec.model import Arch
 
 _TAG = "py3-none-any"  # the objects are for GPUs, and do not care about the host
+_CODE = (".hip", ".cu", ".cpp", ".cc", ".h", ".hpp", ".cuh", ".j2")  # for the compiler
 
 
 def file_name(contents: Contents) -> str:
@@ -68,12 +69,8 @@ def _carried(contents: Contents) -> Files:
             raise KilnError(f"{place}: files: nothing matches {pattern}")
         found.update(matches)
     if patterns is None:
-        found.update(
-            path
-            for path in files.matching(project.root, f"{KERNEL_FOLDER}/**")
-            if path.endswith(".py") or not (path == MANIFEST_FILE or path.startswith(f"{SOURCE_FOLDER}/"))
-            if "/." not in path
-        )
+        every = files.matching(project.root, f"{KERNEL_FOLDER}/**")
+        found.update(path for path in every if path != MANIFEST_FILE and "/." not in path and not path.endswith(_CODE))
         for call in calls:  # one that lies outside kernels/ has neighbours too
             found.update(files.matching(project.root, posixpath.join(glob.escape(posixpath.dirname(call)), "*.py")))
     return {path: (project.root / path).read_bytes() for path in sorted(found)}

@@ -39,7 +39,7 @@ class Package:
     version: str = "0.1.0"
     requires: tuple[str, ...] = ()
     files: Mapping[str, Place] | None = None  # patterns, from the project's root
-    hipfire_names: Mapping[str, tuple[str, Place]] = field(default_factory=dict)  # each with its source file
+    hipfire_names: Mapping[str, tuple[str, Place]] = field(default_factory=dict)  # each with its `source`
     hipfire_preamble: Mapping[str, Place] = field(default_factory=dict)  # headers, as an #include spells them
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from hipkiln.errors import KilnError, Problems
-from hipkiln.layout import DISPATCH_FOLDER, KERNEL_FOLDER, SOURCE_FOLDER
+from hipkiln.layout import DISPATCH_FOLDER, KERNEL_FOLDER
 from hipkiln.spec import paths
 from hipkiln.spec.document import Map
 from hipkiln.spec.model import Package
@@ -34,7 +34,7 @@ def read(matrix: Map, problems: Problems) -> Package:
         with problems.at(listed.at(name)):
             if not re.fullmatch(r"\w[\w.-]{0,199}", name, re.ASCII):
                 raise KilnError(f"{name!r} is no name for a file of hipfire's: use letters, digits and _")
-            modules[name] = paths.inside_project(SOURCE_FOLDER, source), listed.at(name)
+            modules[name] = source, listed.at(name)
     package = Package(
         **found,
         requires=tuple(requires),
