@@ -1,5 +1,7 @@
 """hipfire's precompiled layout, read as hipfire reads it."""
 
+import re
+
 import pytest
 from support import REPOSITORY, kernel
 from test_docs import blocks
@@ -18,7 +20,6 @@ SOURCES = {
     "both.hip": BOTH,
     "gemv_hfq4g256.hip": kernel("gemv"),
     "gemv_hfq4g256.gfx1100.hip": kernel("gemv", "x[0] = 2;"),
-    "gemv_hfq4g256.gfx1030.v1.hip": kernel("gemv", "x[0] = 3;"),
     "fill.hip": kernel("fill"),
     "fill.gfx11.hip": kernel("fill", "x[0] = OWN;", head='#include "own.h"'),
     "wide.hip": kernel("wide"),
@@ -47,7 +48,8 @@ def test_the_hash_is_rusts():
 def test_each_object_has_the_name_and_the_hash_that_hipfire_asks_for(project):
     settings = blocks(REPOSITORY / "docs/export.md", "yaml")[0]
     project.write("arch_matrix.yaml", f"version: 1\narchs: gfx11-generic\n{settings}")
-    for name, text in SOURCES.items():
+    unbuilt = dict.fromkeys(re.findall(r"\S+\.hip\b", settings), "")
+    for name, text in (unbuilt | SOURCES).items():
         project.write(f"{'include' if name == 'own.h' else 'theirs'}/{name}", text)
     project.manifest(MANIFEST)
     project.edit("kernels/manifest.yaml", "kernels:", "source_folder: theirs\ninclude_folders: include\nkernels:")
