@@ -86,9 +86,7 @@ class Inspector:
         found: dict[str, tuple[str, str]] = {}
         for arch, result in built.items():
             demangler = self._workshop.compiler(arch.name).toolchain.demangler
-            for info, whole in zip(
-                result.kernels, symbols._demangled(tuple(k.symbol for k in result.kernels), demangler), strict=True
-            ):
+            for info, whole in zip(result.kernels, symbols.demangled(result.kernels, demangler), strict=True):
                 name = whole.replace("(anonymous namespace)::", "").partition("(")[0]
                 try:
                     is_enough = symbols.find(name, result.kernels, demangler) is info

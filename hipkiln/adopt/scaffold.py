@@ -33,6 +33,8 @@ def matrix(archs: Iterable[str], is_static: bool) -> str:
         "version: 1\n\n"
         "# Evidence holds for one compiler. Pin it, and results from a contributor's card will count in your CI.\n"
         "# toolchain: embedded\n\n"
+        "# What `doit package` calls the wheel. Without a name, it is imported as `dispatch`.\n"
+        "# package: {name: my_kernels, version: 0.1.0}\n\n"
         "# A known chip needs only its name. `hipkiln add-arch gfx1151` adds one, and prints a porting plan.\n"
         f"{_STATIC * is_static}archs:\n{rows}\n"
         "# Your own names for conditions on an arch, to use in `requires`.\n"

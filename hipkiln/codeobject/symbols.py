@@ -15,8 +15,7 @@ def find(wanted: str, kernels: Sequence[KernelInfo], demangler: str | None) -> K
     for kernel in kernels:
         if kernel.symbol == wanted:
             return kernel
-    demangler = demangler or shutil.which("llvm-cxxfilt") or shutil.which("c++filt")
-    names = _demangled(tuple(kernel.symbol for kernel in kernels), demangler)
+    names = demangled(kernels, demangler)
     pattern = re.compile(rf"(^|::){re.escape(_tight(wanted))}($|[<(])")
     matches = [index for index, name in enumerate(names) if pattern.search(_head(name, wanted))]
     if len(matches) == 1:
@@ -24,9 +23,14 @@ def find(wanted: str, kernels: Sequence[KernelInfo], demangler: str | None) -> K
     if matches:
         raise KilnError(f"the symbol '{wanted}' could be {' or '.join(names[i] for i in matches)}: spell out one")
     advice = suggest(wanted, names) if names else " (it has no __global__ function on this arch)"
-    if not demangler and any(kernel.symbol.startswith("_Z") for kernel in kernels):
+    if any(name.startswith("_Z") for name in names):
         advice += "; install c++filt to use demangled names"
     raise KilnError(f"the object has no kernel '{wanted}'{advice}")
+
+
+def demangled(kernels: Sequence[KernelInfo], demangler: str | None) -> list[str]:
+    demangler = demangler or shutil.which("llvm-cxxfilt") or shutil.which("c++filt")
+    return _demangled(tuple(kernel.symbol for kernel in kernels), demangler)
 
 
 def _tight(name: str) -> str:
