@@ -18,7 +18,7 @@ from hipkiln.errors import Blocked, KilnError, describe
 from hipkiln.gates import hardware, isolation, lines
 from hipkiln.gates.cases import Cases
 from hipkiln.gates.hardware import Gpu
-from hipkiln.gates.job import Job, Outcome
+from hipkiln.gates.job import Job, Outcome, WrongMap
 from hipkiln.gates.results import BLOCKED, CALLS_PYTHON, FAILED, PASSED, Result
 from hipkiln.layout import KERNEL_FOLDER
 from hipkiln.plan.model import Candidate
@@ -43,6 +43,7 @@ class Checker:
         self._jobs: dict[str, Job] = {}
         self.gpus = gpus
         self.read: dict[str, Sequence[str]] = {}  # the project's files that each unit's check opened
+        self.wrong: dict[str, WrongMap | None] = {}  # by unit, and also for one that is known to be bad
 
     def gpu(self, arch: Arch) -> Gpu | None:
         return hardware.serving(self.gpus, arch)
@@ -61,9 +62,8 @@ class Checker:
         for entry in self._builder.cache.entries(key := self._key(unit, job)):
             if all(self._mark(path) == mark for path, mark in entry["read"].items()):
                 self._builder.cache.add(key, entry)
-                return self._result(
-                    unit, Outcome(entry["status"], entry["detail"], None, [*entry["read"]], entry["counts"])
-                )
+                outcome = Outcome(entry["status"], entry["detail"], None, [*entry["read"]], entry["counts"])
+                return self._result(unit, outcome._replace(wrong=entry["wrong"] and WrongMap(*entry["wrong"])))
         return None
 
     def run(self, units: Sequence[Unit]) -> list[Result]:
@@ -83,6 +83,7 @@ class Checker:
         if result.status == PASSED:  # a failure is made again each time, so that its source lines are today's
             read = {path: before[path] if path in before else self._mark(path) for path in outcome.read}
             entry = {"status": outcome.status, "detail": outcome.detail, "read": read, "counts": outcome.counts}
+            entry["wrong"] = outcome.wrong
             if all(_mark(self._root / path) == mark for path, mark in read.items()):
                 self._builder.cache.add(self._key(unit, self._job(unit)), entry)
         return result
@@ -167,7 +168,7 @@ class Checker:
             )
             detail += f"\nto reproduce: {prefix}doit check:{unit.name}"
         evidence = "hardware" if gpu or cell.arch.chip.is_nvidia else "emulated"
-        self.read[unit.name] = outcome.read
+        self.read[unit.name], self.wrong[unit.name] = outcome.read, outcome.wrong
         return Result(*unit.names, "correctness", evidence, status, detail, outcome.counts)
 
     def _key(self, unit: Unit, job: Job) -> str:

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from hipkiln.gates import patterns
+from hipkiln.gates import maps, patterns
 from hipkiln.gates.data import Array
+from hipkiln.gates.job import WrongMap
 from hipkiln.gates.trial import poison
 from hipkiln.runtime.dtypes import finfo
 from hipkiln.spec.model import Tolerance
@@ -18,6 +19,7 @@ RELATIVE = {"f64": 1e-12, "f32": 5e-5, "f16": 4e-3, "bf16": 3e-2, "f8": 0.25}
 class Mismatch(NamedTuple):
     rank: int  # of its pattern: the lowest tells most
     text: str
+    wrong: WrongMap | None = None
 
 
 def default_rtol(output: str, inputs: Iterable[str]) -> float:
@@ -84,7 +86,8 @@ def mismatch(name: str, got: Array, expected: Array, allowed: Array, exact: bool
         start = before.astype(np.float64)
         views.append(patterns.Evidence(actual - start, wanted - start, 2 * allowed, ~right, (actual == start) & ~right))
     rank, pattern = min(map(patterns.find, views), key=lambda found: found[0])
-    return Mismatch(rank, "\n".join(lines + [f"pattern: {pattern}"] * bool(pattern)))
+    picture = maps.drawn(name, ~right, blank, ~np.isfinite(actual))
+    return Mismatch(rank, "\n".join(lines + [f"pattern: {pattern}"] * bool(pattern)), picture)
 
 
 def _cosine(a: Array, b: Array) -> Any:

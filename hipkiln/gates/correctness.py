@@ -95,7 +95,8 @@ class _Check:
         if mismatches:
             best, case = min(mismatches, key=lambda pair: pair[0].rank)
             failing = len({str(case) for _, case in mismatches})
-            return Outcome(FAILED, f"{case}: {best.text}\n{failing} of {count} cases fail")
+            wrong = best.wrong and best.wrong._replace(case=str(case))
+            return Outcome(FAILED, f"{case}: {best.text}\n{failing} of {count} cases fail", wrong=wrong)
         if not self._elements:
             raise KilnError("nothing was compared: no case has an output element that its reference allows")
         detail = f"{count} case{'s' * (count > 1)} on {self._device.description}"

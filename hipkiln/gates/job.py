@@ -28,6 +28,17 @@ class Job(NamedTuple):
     tolerance: Mapping[str, Tolerance]
 
 
+class WrongMap(NamedTuple):
+    """A mark is `.` right, `x` wrong, `u` never written, `n` not finite, `/` partly wrong, or a space past the end."""
+
+    output: str
+    shape: Sequence[int]
+    width: int  # elements in a row, which for a vector is not its length
+    block: Sequence[int]  # the rows and columns of elements that one mark stands for
+    rows: Sequence[str]
+    case: str = ""
+
+
 class Outcome(NamedTuple):
     status: str
     detail: str
@@ -35,3 +46,4 @@ class Outcome(NamedTuple):
     read: Sequence[str] = ()  # the project's files that its Python opened
     counts: Mapping[str, int] = {}  # the emulator's, over all cases
     is_verdict: bool = True  # false if the check itself could not be made, so that it says nothing of the kernel
+    wrong: WrongMap | None = None  # of the case that `detail` describes

@@ -76,6 +76,17 @@ def _spills_more(old: Values, new: Values) -> bool:
     return new.get("vgpr_spills", 0) > old.get("vgpr_spills", 0)
 
 
+def static_values(rows: Sequence[Mapping[str, Any]], matrix: Sequence[int]) -> dict[str, int]:
+    """Of a route, from its artifacts and the number of matrix instructions in each."""
+    each = [row["resources"] | {"matrix_instructions": count} for row, count in zip(rows, matrix, strict=True)]
+    return {name: total(row[name] for row in each) for name, total in _STATIC.items()}  # type: ignore[operator]
+
+
+def counted_values(counts: Values) -> dict[str, int]:
+    values = {name: counts.get(name, 0) for name in COUNTERS}
+    return values | {"instructions": sum(counts.get(name, 0) for name in INSTRUCTIONS)}
+
+
 def waivers(unit: Unit) -> list[Waiver]:
     return [waiver for waiver in unit.candidate.variant.waivers if unit.cell.arch.is_among(waiver.archs)]
 
@@ -127,12 +138,11 @@ class ResourceCheck:
 
     def now(self, unit: Unit, with_counters: bool) -> Resources:
         builder, (cell, candidate) = self._builder, unit
-        rows = [row["resources"] | {"matrix_instructions": self.matrix(unit, row)} for row in builder.artifacts(unit)]
-        values = {name: total(row[name] for row in rows) for name, total in _STATIC.items()}  # type: ignore[operator]
+        rows = builder.artifacts(unit)
+        values = static_values(rows, [self.matrix(unit, row) for row in rows])
         cases = ""
         if with_counters and (counts := self.counters(unit)):
-            values |= {name: counts.get(name, 0) for name in COUNTERS}
-            values["instructions"] = sum(counts.get(name, 0) for name in INSTRUCTIONS)
+            values |= counted_values(counts)
             cases = content.cases_digest(builder.project.root, cell, candidate)
         return Resources(
             variant=candidate.name,

@@ -23,6 +23,15 @@ class Result(NamedTuple):
     recorded: bool = False  # the evidence is from baselines/, and not from this run
 
 
+def failures(results: Sequence[Result]) -> list[list[Result]]:
+    """Those that failed, with the same failure on several archs together."""
+    groups: dict[tuple[str, ...], list[Result]] = {}
+    for result in results:
+        if result.status == FAILED:
+            groups.setdefault((*result[1:5], result.detail.replace(result.arch, "")), []).append(result)
+    return list(groups.values())
+
+
 def as_json(results: Sequence[Result], missing: Sequence[str]) -> bytes:
     """`missing` says which required evidence there is not."""
     rows = ",\n".join(f"  {json.dumps(result._asdict())}" for result in results)

@@ -1,6 +1,6 @@
 """From results to one verdict, and the table that shows it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from hipkiln.gates.checker import undeclared
@@ -12,12 +12,8 @@ from hipkiln.project import Project
 def missing(project: Project, results: Sequence[Result], verb: str) -> list[str]:
     """The evidence that the archs require of these results' kernels, and that there is not."""
     lacking: defaultdict[tuple[str, str, str], dict[str, None]] = defaultdict(dict)
-    unbuilt = {r.arch for r in results if r.check == "compile" and r.status == BLOCKED}
-    for result in results:
-        arch = project.spec.matrix.archs[result.arch]
-        for kind in arch.require if not (arch.optional and arch.name in unbuilt) else ():
-            if (why := _lack(project, result, kind)) is not None:
-                lacking[arch.name, kind, why][result.kernel] = None
+    for result, kind, why in owed(project, results):
+        lacking[result.arch, kind, why][result.kernel] = None
     lines = []
     for (name, kind, why), kernels in lacking.items():
         why = why or f"on a {name}, run `doit baseline:{name}`, and commit {BASELINE_FOLDER}/ and {DISPATCH_FOLDER}/"
@@ -26,6 +22,27 @@ def missing(project: Project, results: Sequence[Result], verb: str) -> list[str]
     if is_handed_off and not project.spec.matrix.toolchain:
         lines.append(f"Evidence holds for one compiler. For someone else's to count, pin `toolchain:` in {MATRIX_FILE}")
     return lines + list(_nothing(project, results, verb))
+
+
+def owed(project: Project, results: Sequence[Result]) -> Iterator[tuple[Result, str, str]]:
+    """Each result that falls short of its arch's `require`, with the kind of evidence and perhaps a reason."""
+    unbuilt = {r.arch for r in results if r.check == "compile" and r.status == BLOCKED}
+    for result in results:
+        arch = project.spec.matrix.archs[result.arch]
+        for kind in arch.require if not (arch.optional and arch.name in unbuilt) else ():
+            if (why := _lack(project, result, kind)) is not None:
+                yield result, kind, why
+
+
+def summary(results: Sequence[Result], lacking: Sequence[str], verb: str, check: str) -> tuple[bool, str]:
+    """Whether it passes, and the counts that go with that. Of the passes, those of `check` are counted."""
+    shown = [result for result in results if result.check == check]
+    counts = Counter(f"passed ({r.evidence}{', recorded' * r.recorded})" for r in shown if r.status == PASSED)
+    counts += Counter(r.status for r in shown if r.status == BLOCKED)
+    counts += Counter(r.status for r in results if r.status in (FAILED, INCONCLUSIVE))
+    text = ", ".join(f"{count} {word}" for word, count in counts.items()) or "nothing to run"
+    fails = bool(lacking) or FAILED in counts or (INCONCLUSIVE in counts and verb == "speed")
+    return not fails, text + "; evidence is missing" * bool(lacking)
 
 
 def _lack(project: Project, result: Result, kind: str) -> str | None:
@@ -66,12 +83,12 @@ def table(results: Sequence[Result], check: str) -> Iterator[str]:
     for result in results:
         cells[result.kernel or "(dispatch)", result.arch].append(result)
     archs, kernels = (list(dict.fromkeys(key[part] for key in cells)) for part in (1, 0))
-    rows = [["", *archs], *([k, *(_cell(cells[k, arch], check) for arch in archs)] for k in sorted(kernels))]
+    rows = [["", *archs], *([k, *(cell_word(cells[k, arch], check) for arch in archs)] for k in sorted(kernels))]
     widths = [max(len(row[column]) for row in rows) for column in range(len(archs) + 1)]
     yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-def _cell(results: Sequence[Result], check: str) -> str:
+def cell_word(results: Sequence[Result], check: str) -> str:
     for status, word in ((FAILED, "FAILED"), (INCONCLUSIVE, INCONCLUSIVE)):
         if any(result.status == status for result in results):
             return word

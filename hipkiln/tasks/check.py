@@ -3,7 +3,7 @@
 import os
 import sys
 import threading
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -17,7 +17,7 @@ from hipkiln.evidence import content, levels
 from hipkiln.gates import hardware, isolation, recorded, results, verdict
 from hipkiln.gates.checker import Checker
 from hipkiln.gates.resources import Finding, ResourceCheck
-from hipkiln.gates.results import BLOCKED, FAILED, INCONCLUSIVE, PASSED, Result
+from hipkiln.gates.results import BLOCKED, FAILED, PASSED, Result
 from hipkiln.layout import DISPATCH_FOLDER
 from hipkiln.plan.model import Cell
 from hipkiln.runtime.dtypes import is_exotic
@@ -38,6 +38,9 @@ class Checking:
         self.builder = compilation.builder
         self.project = compilation.project
         self.always = always
+        self.measured: dict[str, Finding] = {}  # the resource check's, by unit
+        self.reported_archs: set[str] = set()  # that `report` goals have asked for
+        self.judging = threading.RLock()
         self._results: dict[str, Result | None] = {}
         self._reported: defaultdict[str, dict[tuple[str, ...], Result]] = defaultdict(dict)
         self._lock = threading.RLock()
@@ -95,7 +98,7 @@ class Checking:
     def finish(self, goal: Goal) -> None:
         """Write the results and show them. Raises KilnError with the verdict if it is a failure."""
         self.compilation.record(goal)
-        found, notes = self._results_of(goal)
+        found, notes = self.results_of(goal)
         missing = verdict.missing(self.project, found, goal.verb)
         with self._lock:
             # With several goals in one run, the files hold the results of them all.
@@ -107,17 +110,17 @@ class Checking:
                 files.write(self.project.build / f"{goal.verb}.{suffix}", data)
             self.compilation.report(goal)
             say("\n".join([*notes, *failures(found), "", *verdict.table(found, _SHOWN[goal.verb]), "", *missing]))
-        shown = [result for result in found if result.check == _SHOWN[goal.verb]]
-        counts = Counter(f"passed ({r.evidence}{', recorded' * r.recorded})" for r in shown if r.status == PASSED)
-        counts += Counter(r.status for r in shown if r.status == BLOCKED)
-        counts += Counter(r.status for r in found if r.status in (FAILED, INCONCLUSIVE))
-        summary = ", ".join(f"{count} {word}" for word, count in counts.items()) or "nothing to run"
-        if missing or FAILED in counts or (INCONCLUSIVE in counts and goal.verb == "speed"):
-            raise KilnError(summary + "; evidence is missing" * bool(missing))
+        passes, summary = verdict.summary(found, missing, goal.verb, _SHOWN[goal.verb])
+        if not passes:
+            raise KilnError(summary)
         say(f"{goal.name}: {summary}")
 
+    def results_of(self, goal: Goal) -> tuple[list[Result], list[str]]:
+        """With the lines to show beside the failures. Goals take turns, so that none repeats another's checks."""
+        with self.judging:
+            return self._results_of(goal)
+
     def _results_of(self, goal: Goal) -> tuple[list[Result], list[str]]:
-        """With the lines to show beside the failures."""
         units, verb = self.units(goal), goal.verb
         if verb == "speed":
             units = [unit for unit in units if is_timed(self.compilation, unit)]
@@ -126,7 +129,9 @@ class Checking:
         if verb in ("check", "gate"):
             found += [recorded.strengthened(self.builder, unit, self.check(unit)) for unit in units]
         if verb in ("resources", "gate"):
-            measured = [finding.result for finding in self.measure(built)]
+            left = [unit for unit in built if unit.name not in self.measured]
+            self.measured.update(zip((unit.name for unit in left), self.measure(left), strict=True))
+            measured = [self.measured[unit.name].result for unit in built]
             found += measured
             notes += _resource_notes(measured, every=verb == "resources")
         if verb == "speed":
@@ -190,11 +195,7 @@ def _resource_notes(measured: Sequence[Result], every: bool) -> Iterator[str]:
 
 def failures(found: Sequence[Result]) -> Iterator[str]:
     """Each once, with the archs that it is the same on. The compiler's messages have been shown already."""
-    groups: defaultdict[tuple[str, ...], list[Result]] = defaultdict(list)
-    for result in found:
-        if result.status == FAILED and result.check != "compile":
-            groups[*result[1:5], result.detail.replace(result.arch, "")].append(result)
-    for first, *others in groups.values():
+    for first, *others in results.failures([result for result in found if result.check != "compile"]):
         subject = f"{first.kernel}:{first.variant}" if first.kernel else first.check
         kind = f"{first.check}, {first.evidence}" if first.check in ("resources", "speed") else first.evidence
         yield f"\nFAILED {subject} on {', '.join(r.arch for r in (first, *others))} ({kind})"

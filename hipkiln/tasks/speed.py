@@ -34,6 +34,8 @@ class Timing:
         self._gpus = gpus
         self._resources = resources
         self._check = SpeedCheck(builder, gpus, is_wrong, always)
+        self._results: dict[tuple[str, str, bool], list[Result]] = {}  # by arch, kernel and `with_new`
+        self.found: dict[tuple[str, str], list[Finding]] = {}  # behind the latest of those
 
     def findings(self, cells: Sequence[Cell], with_new: bool) -> tuple[list[Finding], list[Result]]:
         """And a failure for each kernel whose bench shapes are at fault."""
@@ -49,7 +51,19 @@ class Timing:
         return found, faults
 
     def results(self, cells: Sequence[Cell], with_new: bool) -> list[Result]:
-        found, results = self.findings(cells, with_new)
+        """A cell is timed once, however many of a run's goals ask for it."""
+        keyed = {(cell.arch.name, cell.kernel.name, with_new): cell for cell in cells}
+        left = {key: cell for key, cell in keyed.items() if key not in self._results}
+        found, faults = self.findings(list(left.values()), with_new)
+        for key in left:
+            self._results[key], self.found[key[:2]] = [], []
+        for finding in found:
+            self.found[finding.unit.names[:2]].append(finding)
+        for result in (*faults, *self._judged(found, with_new)):
+            self._results[result.arch, result.kernel, with_new].append(result)
+        return [result for key in keyed for result in self._results[key]]
+
+    def _judged(self, found: Sequence[Finding], with_new: bool) -> Iterator[Result]:
         by_unit: defaultdict[tuple[str, str, str], list[Finding]] = defaultdict(list)
         for finding in found:
             by_unit[finding.unit.names].append(finding)
@@ -65,8 +79,7 @@ class Timing:
                     lines.append(f"the same code and launch are {others[0].note}")
             if any(finding.verdict == statistics.SLOWER for finding in own):
                 lines.append(f'if that is meant, run `doit baseline:{names[0]}:{names[1]} reason="..."`')
-            results.append(Result(*names, "speed", "hardware", status, "\n".join(lines), recorded=is_recorded))
-        return results
+            yield Result(*names, "speed", "hardware", status, "\n".join(lines), recorded=is_recorded)
 
     def describe(self, finding: Finding, with_roofline: bool = True) -> str:
         bench, candidate, _ = finding.subject
