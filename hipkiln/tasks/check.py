@@ -147,6 +147,10 @@ class Checking:
         order = {name: index for index, name in enumerate(self.project.plan)}
         return sorted(found, key=lambda result: order[result.arch]), notes
 
+    def remarks(self, found: Sequence[Result], built: Sequence[Unit]) -> list[str]:
+        """What the gate says beside its failures, but for the times."""
+        return [*_resource_notes([r for r in found if r.check == "resources"], every=False), *self._lapsed(built)]
+
     def _compiled(self, unit: Unit) -> Result:
         if refusal := self.compilation.refusal(unit.cell.arch):
             status, detail = BLOCKED if unit.cell.arch.optional else FAILED, refusal

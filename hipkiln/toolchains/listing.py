@@ -6,6 +6,7 @@ import re
 import shutil
 import struct
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,17 +27,43 @@ def instructions(data: bytes, symbol: str) -> list[str]:
     if (words := _cubin_words(code, symbol)) is None:
         said = _run([embedded.tool("llvm-objdump"), "-d", "-z", f"--disassemble-symbols={symbol}"], code)
         return re.findall(r"(?m)^\s+(\S.*?)\s*// [0-9A-F]+:", said)
-    beside = os.path.dirname(os.path.realpath(nvcc.find() or "."))
-    if not (tool := shutil.which("nvdisasm") or shutil.which("nvdisasm", path=beside)):
+    if not (tool := nvdisasm()):
         return [f"{high:016x} {low:016x}" for low, high in words]
-    own = _run([tool, "-c"], code).partition(f"\n.text.{symbol}:")[2].partition("\n//---")[0]
-    return re.findall(r"(?m)^\s+/\*[0-9a-f]+\*/\s+(.*?)\s*;", own)
+    return re.findall(r"(?m)^\s+/\*[0-9a-f]+\*/\s+(.*?)\s*;", _sass(tool, code, symbol))
+
+
+def labelled(objects: Sequence[tuple[bytes, str]]) -> list[list[str]]:
+    """For reading: with a label at each branch's target. The objects, each with its symbol, are of one arch.
+
+    A listing is empty if the symbol is not there, or if it is a cubin's and there is no nvdisasm.
+    """
+    codes = [(bundle.device_code(data), symbol) for data, symbol in objects]
+    if ELFFile(io.BytesIO(codes[0][0]))["e_machine"] == "EM_CUDA":
+        tool, line = nvdisasm(), r"(?m)^(\.L\w+:)|^\s+/\*[0-9a-f]+\*/\s+(.*?)\s*;"
+        texts = [_sass(tool, code, symbol) if tool else "" for code, symbol in codes]
+        return [[label or f"  {text}" for label, text in re.findall(line, own)] for own in texts]
+    with tempfile.TemporaryDirectory() as folder:  # starting the disassembler takes longer than a kernel does
+        names = [f"object{number}" for number in range(len(codes))]
+        for name, (code, _) in zip(names, codes, strict=True):
+            Path(folder, name).write_bytes(code)
+        said = run([embedded.tool("llvm-objdump"), "-d", "-z", "--symbolize-operands", *names], Path(folder))
+    parts = re.split(r"(?m)^object\d+:\s+file format .*", said)[1:]
+    return [_function(part, symbol) for part, (_, symbol) in zip(parts, codes, strict=True)]
+
+
+def nvdisasm() -> str | None:
+    beside = os.path.dirname(os.path.realpath(nvcc.find() or "."))
+    return shutil.which("nvdisasm") or shutil.which("nvdisasm", path=beside)
+
+
+def amd_matrix(lines: Sequence[str]) -> int:
+    return sum(line.lstrip().startswith(_AMD_MATRIX) for line in lines)
 
 
 def matrix_instructions(data: bytes, symbol: str) -> int:
     if (words := _cubin_words(bundle.device_code(data), symbol)) is not None:
         return sum(low & 0x1FF in _NVIDIA_MATRIX for low, _ in words)
-    return sum(line.startswith(_AMD_MATRIX) for line in instructions(data, symbol))
+    return amd_matrix(instructions(data, symbol))
 
 
 def constant_data(data: bytes, symbol: str) -> list[bytes]:
@@ -55,6 +82,25 @@ def constant_data(data: bytes, symbol: str) -> list[bytes]:
                 del content[start : start + 64]
         found.append(bytes(content))
     return found
+
+
+def _function(said: str, symbol: str) -> list[str]:
+    """Its labels are numbered from 0, whatever else the object holds, and the padding after it is dropped."""
+    own = re.split(r"(?m)^[0-9a-f]+ <(?!L\d+>)", said.partition(f" <{symbol}>:\n")[2], maxsplit=1)[0]
+    found = re.findall(r"(?m)^(?:[0-9a-f]+ )?<(L\d+)>:|^[ \t]+(\S.*?)[ \t]*// [0-9A-F]+:", own)
+    while found and found[-1][1] in ("s_code_end", "s_nop 0"):
+        found.pop()
+    labels = {old: f"L{number}" for number, old in enumerate(label for label, _ in found if label)}
+
+    def branch(text: str) -> str:
+        head, _, last = text.rpartition(" ")
+        return f"{head} {labels[last]}" if last in labels else text
+
+    return [f"{labels[label]}:" if label else f"  {branch(text)}" for label, text in found]
+
+
+def _sass(tool: str, code: bytes, symbol: str) -> str:
+    return _run([tool, "-c"], code).partition(f"\n.text.{symbol}:")[2].partition("\n//---")[0]
 
 
 def _cubin_words(code: bytes, symbol: str) -> list[tuple[int, int]] | None:

@@ -1,0 +1,1 @@
+"""The gate's findings as one HTML page and a Markdown summary."""

@@ -1,0 +1,121 @@
+"""The `report` task."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from hipkiln import files
+from hipkiln.build.builder import Unit
+from hipkiln.errors import KilnError
+from hipkiln.gates import results, verdict
+from hipkiln.gates.results import FAILED, Result
+from hipkiln.layout import BUILD_FOLDER
+from hipkiln.plan.model import Cell
+from hipkiln.report import markdown, model, page
+from hipkiln.report.cells import Cells, check_of
+from hipkiln.report.disassembly import Disassembly
+from hipkiln.report.model import Report, visible
+from hipkiln.report.times import Times
+from hipkiln.revisions import git
+from hipkiln.spec.model import Arch
+from hipkiln.tasks.check import Checking
+from hipkiln.tasks.reporter import say
+from hipkiln.tasks.selection import Goal
+
+ByCell = defaultdict[tuple[str, str], list[Result]]
+
+
+def report(checking: Checking, goal: Goal) -> None:
+    """It succeeds once the page is written, whatever the verdict. Several goals in one run make one page."""
+    checking.compilation.record(goal)
+    with checking.judging:
+        checking.reported_archs |= {arch.name for arch in checking.compilation.archs(goal)}
+        archs = [arch for arch in checking.project.spec.matrix.archs.values() if arch.name in checking.reported_archs]
+        goals = [Goal("gate", arch.name) for arch in archs] if goal.arch else [Goal("gate")]
+        made = gathered(checking, goals)
+        files.write(checking.project.build / "report.html", page.html(made))
+        files.write(checking.project.build / "report.md", markdown.summary(made))
+    word = "passes" if made.passes else "FAILS"
+    say(f"{goal.name}: wrote {BUILD_FOLDER}/report.html and {BUILD_FOLDER}/report.md. The gate {word}: {made.summary}")
+
+
+def gathered(checking: Checking, goals: Sequence[Goal]) -> Report:
+    project, builder = checking.project, checking.builder
+    archs = [arch for goal in goals for arch in checking.compilation.archs(goal)]
+    cells = [cell for goal in goals for cell in checking.cells(goal)]
+    found = [result for goal in goals for result in checking.results_of(goal)[0]]
+    missing = verdict.missing(project, found, "gate")
+    passes, summary = verdict.summary(found, missing, "gate", "correctness")
+    by_cell: ByCell = defaultdict(list)
+    for result in found:
+        by_cell[result.arch, result.kernel].append(result)
+    owed: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    for result, kind, _ in verdict.owed(project, found):
+        owed[result.arch, result.kernel].append(kind)
+
+    units = _by_importance(checking, cells, by_cell)
+    disassembly = Disassembly(builder, units)
+    maker = Cells(builder, checking.checker, checking.resources, checking.measured, disassembly)
+    timer = Times(builder, checking.checker.gpus, checking.resources)
+    kernels: defaultdict[str, list[model.Cell]] = defaultdict(list)
+    times: list[model.Time] = []
+    for cell in cells:
+        key = cell.arch.name, cell.kernel.name
+        kernels[cell.kernel.name].append(maker.cell(cell, by_cell[key], owed[key]))
+        times += timer.of(cell, checking.timing.found[key])
+
+    described = [_arch(checking, arch) for arch in archs]
+    notes = [f"{arch.name} cannot be built here: {arch.refusal}" for arch in described if arch.refusal]
+    notes += checking.remarks(found, units)
+    if count := len(disassembly.left_out):
+        notes.append(f"{count:,} listings are left out to keep the page small. `doit report:<arch>` has room for more")
+    refused = {arch.name for arch in described if arch.refusal}
+    return Report(
+        project=visible(project.root.name),
+        revision=_revision(project.root),
+        passes=passes,
+        summary=summary,
+        missing=list(map(visible, missing)),
+        notes=list(map(visible, notes)),
+        failures=_failures(found, refused),
+        archs=described,
+        kernels=dict(sorted(kernels.items())),
+        times=times,
+        devices=list(timer.devices.values()),
+        texts=disassembly.texts,
+    )
+
+
+def _by_importance(checking: Checking, cells: Sequence[Cell], by_cell: ByCell) -> list[Unit]:
+    """What failed, what has changed, what is routed, and the rest."""
+
+    def rank(unit: Unit) -> tuple[bool, ...]:
+        has_failed = any(r.status == FAILED and r.variant == unit.candidate.name for r in by_cell[unit.names[:2]])
+        is_routed = unit.candidate in checking.builder.routed(unit.cell)
+        return not has_failed, not checking.measured[unit.name].changes, not is_routed
+
+    return sorted((Unit(cell, c) for cell in cells for c in cell.candidates if c.launches), key=rank)
+
+
+def _failures(found: Sequence[Result], refused: set[str]) -> list[model.Failure]:
+    """An arch that cannot be built is one failure, and not one for each of its variants."""
+    own = (r._replace(kernel="", variant="") if r.check == "compile" and r.arch in refused else r for r in found)
+    return [
+        model.Failure(list(dict.fromkeys(r.arch for r in group)), group[0].kernel, group[0].variant, check_of(group[0]))
+        for group in results.failures(list(own))
+    ]
+
+
+def _arch(checking: Checking, arch: Arch) -> model.Arch:
+    refusal = checking.compilation.refusal(arch) or ""
+    toolchain = "" if refusal else checking.builder.toolchain(arch)
+    return model.Arch(arch.name, arch.chip.is_nvidia, visible(toolchain), arch.require, visible(refusal))
+
+
+def _revision(root: Path) -> str:
+    with suppress(KilnError):  # there is no git, or no commit yet
+        commit = git.run(root, "rev-parse", "--short", "HEAD")
+        changes = git.run(root, "--no-optional-locks", "status", "--porcelain", "--", ".", f":!{BUILD_FOLDER}")
+        return commit + ", with changes" * bool(changes)
+    return ""
