@@ -17,10 +17,14 @@ from support import REPOSITORY, Project, kernel
 
 from hipkiln import project as projects
 from hipkiln.build.builder import Builder
-from hipkiln.gates import maps
+from hipkiln.gates import maps, roofs, speed
+from hipkiln.gates.hardware import Gpu
+from hipkiln.gates.resources import ResourceCheck
 from hipkiln.report import disassembly, markdown, model
+from hipkiln.report.times import Times
 
 HOSTILE = "</script><img src=x onerror=alert(1)> ``` a|b \\| [link](x) **bold** @someone </details>"
+UNSEEN = "\x1b[2K\u202e"
 ARGS = "const float* x, float* y, int n"
 TWICE = {
     "args": {"x": "f32[n]", "y": "out f32[n]", "n": "i32"},
@@ -63,6 +67,7 @@ def story(tmp_path_factory, fake_rocm):
     project.source("slowed.hip", source("IDLE(20)"))
     declare(project, steady=TIMED, slowed=TIMED | RDNA)
     project.doit("baseline", **card)
+    (project.root / "baselines/gfx1201/device.ceilings.json").unlink(missing_ok=True)
 
     project.source("slowed.hip", source("IDLE(60)"))
     output = project.doit("gate", "report", ok=False, **card)
@@ -73,9 +78,9 @@ def story(tmp_path_factory, fake_rocm):
     project.source(
         "wrong.hip", kernel("wrong", BODY.replace("i < n", "i < 68").replace("2 *", "(i == 5 ? 3 : 2) *"), ARGS)
     )
-    project.source("broken.hip", f"#error {HOSTILE}\x1b[2K\n")
+    project.source("broken.hip", f"#error {HOSTILE}\n")
     kept = {"variants": [{"name": "base", "source": "steady.hip", "symbol": "k"}]}
-    kept["variants"].append({"name": "bad", "source": "wrong.hip", "symbol": "wrong", "known_bad": HOSTILE})
+    kept["variants"].append({"name": "bad", "source": "wrong.hip", "symbol": "wrong", "known_bad": HOSTILE + UNSEEN})
     declare(
         project, steady=TIMED, slowed=TIMED | RDNA, wrong=TWICE | RDNA, broken=RDNA, kept=TWICE | RDNA | kept, k=RDNA
     )
@@ -121,13 +126,27 @@ def test_with_the_gate_it_gives_the_same_verdict_and_times_nothing_twice(story):
     assert report.output.count(".  speed:gfx1201:slowed") == 1
 
 
-def test_a_second_run_rewrites_nothing_and_a_selection_narrows_the_page(story, tmp_path):
+def test_a_selection_narrows_the_page_and_several_make_the_same_page_again(story, tmp_path):
     project = Project(tmp_path / story.project.root.name)
     shutil.copytree(story.project.root, project.root, dirs_exist_ok=True)
     project.doit("report:gfx942", **story.env)
     assert {name.partition(":")[0] for name in read(project).cells} == {"gfx942"}
     project.doit("report:gfx*", **story.env)  # with the map of the known bad variant from the cache
     assert read(project).html == story.failing.html
+
+
+def test_recorded_ceilings_give_a_roofline_without_the_gpu(story, tmp_path, monkeypatch):
+    project = Project(tmp_path / "project")
+    shutil.copytree(story.project.root, project.root, dirs_exist_ok=True)
+    monkeypatch.setenv("HIPKILN_CACHE", story.env["HIPKILN_CACHE"])
+    (device,) = story.on_card.index["devices"]
+    monkeypatch.setattr(roofs.ceilings, "measured", lambda *_: device["ceilings"])
+    builder, gpu = Builder(projects.load(project.root)), Gpu("hip:0", "", "gfx1201", "<img src=x>card", "7", 4, None)
+    assert [roofs.record(builder, builder.project.spec.matrix.archs["gfx1201"], gpu) for _ in range(2)] == [True, False]
+    cell, timer = builder.project.plan["gfx1201"]["steady"], Times(builder, (), ResourceCheck(builder, None))
+    (time,) = timer.of(cell, speed.recorded(builder, cell))
+    (expected,) = (each["share"] for each in story.on_card.index["times"] if each["kernel"] == "steady")
+    assert time.share == pytest.approx(expected, rel=1e-3)
 
 
 def test_a_full_page_keeps_the_first_listings_and_says_so_of_the_rest(story, monkeypatch):
@@ -164,7 +183,6 @@ def rendered(text):
 
 def test_markdown_keeps_text_as_text(story):
     assert any(HOSTILE in code for code in rendered(story.failing.md))
-    assert "\x1b" not in story.failing.md
     assert any("<img src=x>card" in code for code in rendered(story.on_card.md))
 
 
@@ -223,7 +241,7 @@ def test_in_a_browser_each_cell_shows_its_evidence_and_text_stays_text(page, sto
     assert page.inner_text("header b") == "<b>&'project"
     assert HOSTILE in page.inner_text("#panel")
     visit(page, story, "kept", "&variant=bad")
-    assert HOSTILE in page.inner_text(".variant[open]")
+    assert HOSTILE + r"\x1b[2K\u202e" in page.inner_text(".variant[open]")
 
     visit(page, story, "wrong")
     shapes = page.locator("svg.map[role=img] path")

@@ -47,7 +47,10 @@ class Disassembly:
                 self._faults[unit.cell.arch.name] = "nvdisasm is not on the PATH"
             else:
                 by_arch[unit.cell.arch.name].append((unit, row))
-        batches = [own[start : start + _BATCH] for own in by_arch.values() for start in range(0, len(own), _BATCH)]
+        batches = []
+        for own in by_arch.values():
+            size = 1 if own[0][0].cell.arch.chip.is_nvidia else _BATCH  # nvdisasm takes one file
+            batches += [own[start : start + size] for start in range(0, len(own), size)]
         with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
             list(pool.map(self._disassemble, batches))
         for name in wanted:

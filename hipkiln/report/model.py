@@ -21,12 +21,12 @@ class State(NamedTuple):
 STATES = {
     "failed": State("\N{MULTIPLICATION X}", "failed", "A check failed"),
     "missing": State("!", "missing", "It lacks evidence that its arch requires"),
-    "inconclusive": State("?", "unsure", "The timing was inconclusive"),
+    "inconclusive": State("?", "inconclusive", "The timing was inconclusive"),
     "blocked": State("\N{CIRCLED DIVISION SLASH}", "blocked", "It could not be built or run here, which is no pass"),
-    "static": State("\N{WHITE CIRCLE}", "compiled", "It compiles. It declares nothing to be checked against"),
-    "emulated": State("\N{CIRCLE WITH LEFT HALF BLACK}", "emulated", "Right on the emulator, which is not hardware"),
-    "recorded": State("\N{BLACK DIAMOND}", "recorded", "Right on a GPU, as baselines/ records of this very code"),
-    "hardware": State("\N{BLACK CIRCLE}", "hardware", "Right on this machine's GPU"),
+    "static": State("\N{WHITE CIRCLE}", "compiled", "It compiles, but declares no args or reference to check"),
+    "emulated": State("\N{CIRCLE WITH LEFT HALF BLACK}", "emulated", "Correct on the emulator, which is not hardware"),
+    "recorded": State("\N{BLACK DIAMOND}", "recorded", "Correct on a GPU, by a record of this very code"),
+    "hardware": State("\N{BLACK CIRCLE}", "hardware", "Correct on this machine's GPU"),
     "absent": State("\N{EN DASH}", "absent", "Nothing of it is built for this arch"),
 }
 

@@ -39,19 +39,19 @@ class Times:
 
     def of(self, cell: Cell, findings: Sequence[Finding]) -> Iterator[Time]:
         """What the speed check took for this GPU, and what baselines/ holds for every other kind of device."""
+        if not findings:  # it has no bench shapes, or they are at fault and the gate has said so
+            return
         gpu = hardware.serving(self._gpus, cell.arch)
         here = (gpu.product, gpu.cu_count) if gpu else None
-        for finding in findings if here else ():
-            assert here
-            if finding.now:
+        for finding in findings:
+            if here and finding.now:
                 yield self._time(finding, here, finding.now, "recorded" if finding.is_recorded else "now")
-            elif earlier := self._earlier(finding, here):
+            elif here and (earlier := self._earlier(finding, here)):
                 yield self._time(finding, here, earlier, "earlier")
         rows = self._builder.project.baselines.rows(Speed, cell.arch.name, cell.kernel.name)
         for device in dict.fromkeys((row.device, row.cu_count) for row in rows):
-            with suppress(KilnError):  # a bench shape is at fault, which the gate has said
-                if device != here:
-                    yield from self._recorded(cell, device, rows)
+            if device != here:
+                yield from self._recorded(cell, device, rows)
 
     def _recorded(self, cell: Cell, device: tuple[str, int], rows: Sequence[Speed]) -> Iterator[Time]:
         for subject in speed.subjects(self._builder, cell, *device):
@@ -87,9 +87,8 @@ class Times:
             is_matrix = any(self._resources.matrix(unit, row) for row in self._builder.artifacts(unit))
             with suppress(KeyError):  # a record without that ceiling
                 share = ceilings.roofline(device.ceilings, bench.workload(candidate), cost, is_matrix)[0] / time
-        is_compared = source == "now" and finding.verdict != speed.NEW and finding.floor
-        baseline = finding.old_samples or finding.floor.samples if is_compared and finding.floor else ()
-        verdict = finding.verdict if is_compared else ""
+        floor = finding.floor if source == "now" and finding.verdict != speed.NEW else None
+        verdict, baseline = (finding.verdict, finding.old_samples or floor.samples) if floor else ("", ())
         return Time(
             *unit.names, str(bench), device.name, source, verdict, time, measured.samples, baseline, cost, share
         )

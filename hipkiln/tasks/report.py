@@ -81,7 +81,7 @@ def gathered(checking: Checking, goals: Sequence[Goal]) -> Report:
         failures=_failures(found, refused),
         archs=described,
         kernels=dict(sorted(kernels.items())),
-        times=times,
+        times=sorted(times, key=lambda time: time.kernel),
         devices=list(timer.devices.values()),
         texts=disassembly.texts,
     )

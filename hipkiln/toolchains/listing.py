@@ -43,12 +43,12 @@ def labelled(objects: Sequence[tuple[bytes, str]]) -> list[list[str]]:
         texts = [_sass(tool, code, symbol) if tool else "" for code, symbol in codes]
         return [[label or f"  {text}" for label, text in re.findall(line, own)] for own in texts]
     with tempfile.TemporaryDirectory() as folder:  # starting the disassembler takes longer than a kernel does
-        names = [f"object{number}" for number in range(len(codes))]
-        for name, (code, _) in zip(names, codes, strict=True):
+        names = {code: f"object{number}" for number, (code, _) in enumerate(codes)}
+        for code, name in names.items():
             Path(folder, name).write_bytes(code)
-        said = run([embedded.tool("llvm-objdump"), "-d", "-z", "--symbolize-operands", *names], Path(folder))
-    parts = re.split(r"(?m)^object\d+:\s+file format .*", said)[1:]
-    return [_function(part, symbol) for part, (_, symbol) in zip(parts, codes, strict=True)]
+        said = run([embedded.tool("llvm-objdump"), "-d", "-z", "--symbolize-operands", *names.values()], Path(folder))
+    parts = dict(zip(names, re.split(r"(?m)^object\d+:\s+file format .*", said)[1:], strict=True))
+    return [_function(parts[code], symbol) for code, symbol in codes]
 
 
 def nvdisasm() -> str | None:

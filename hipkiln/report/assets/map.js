@@ -9,7 +9,7 @@ const MARKS = {
 
 function wrongMap(map) {
   const [down, across] = map.block, height = map.rows.length, width = map.rows[0].length;
-  const size = Math.max(3, Math.min(18, Math.floor(440 / width), Math.floor(320 / height)));
+  const size = Math.max(3, Math.min(18, Math.floor(520 / width), Math.floor(320 / height)));
   const count = map.shape.reduce((a, b) => a * b, 1), isWrapped = map.shape.filter((n) => n > 1).length < 2;
   const paths = {};
   map.rows.forEach((row, y) => [...row].forEach((mark, x) => {

@@ -25,8 +25,22 @@ function logScale(values, from, to) {
   return Object.assign(scale, { min, max, ticks: ticks.filter((tick) => tick >= min && tick <= max) });
 }
 
+// A name beside each point that has room for one, and once for each kernel. `points` are [name, x, y].
+function tags(points, width) {
+  const taken = points.map(([, x, y]) => [x - 5, x + 5, y]), named = new Set();
+  return points.map(([name, x, y]) => {
+    const length = 5.6 * name.length, isFree = (left) => left > 64 && left + length < width
+      && !taken.some(([from, to, other]) => Math.abs(other - y) < 10 && left < to && from < left + length);
+    const left = named.has(name) ? undefined : [x + 8, x - 8 - length].find(isFree);
+    if (left === undefined) return null;
+    named.add(name);
+    taken.push([left, left + length, y]);
+    return svg("text", { class: "tag", x: left > x ? left : x - 8, y: y + 4, "text-anchor": left > x ? "start" : "end" }, name);
+  });
+}
+
 // `own` are the times to pick out.
-function roofline(device, own = [], width = 900, height = 400) {
+function roofline(device, own = [], width = 1200, height = 440) {
   const times = report.times.filter(isOn(device)).filter((t) => isCurrent(t) && t.cost.bytes > 0 && t.cost.flops > 0);
   if (!times.length || (own.length && !own.some((time) => times.includes(time)))) return null;
   const intensity = (time) => time.cost.flops / time.cost.bytes;
@@ -58,8 +72,9 @@ function roofline(device, own = [], width = 900, height = 400) {
     }),
     flats.sort((a, b) => b[1] - a[1]).map(([name, rate]) => [
       line(kind, Math.max(x.min, rate / widest), rate, x.max, rate),
-      svg("text", { class: "named", x: width - 14, y: (free = Math.max(y(rate) - 5, free + 13)), "text-anchor": "end" },
+      svg("text", { class: "named", x: width - 14, y: (free = Math.max(y(rate) - 7, free + 13)), "text-anchor": "end" },
         `${name}: ${figure(rate / 1e3)} TFLOP/s`)]),
+    !own.length && tags(times.map((time) => [time.kernel, x(intensity(time)), y(gigas(time, "flops"))]), width),
     [...times.filter((time) => !own.includes(time)), ...times.filter((time) => own.includes(time))].map((time) =>
       svg("a", { href: linkOf(time), tabindex: -1 },
         svg("title", {}, `${time.kernel}:${time.variant} at ${time.shape}: ${figure(time.microseconds)} µs, ${SOURCES[time.source]}`),
@@ -69,7 +84,7 @@ function roofline(device, own = [], width = 900, height = 400) {
         }))));
   const about = hasRoof
     ? `The ceilings were measured ${device.is_here ? "on this machine" : "on this kind of device, and recorded"}.`
-    : "This device's ceilings are not recorded. The dashed lines are the best rates among these points, and no limit.";
+    : "This device's ceilings are not recorded. Dashes mark the best rates among these points.";
   return el("figure", {}, plot, el("figcaption", {},
     `${own.length ? "The large points are this kernel's. " : ""}Rates are the manifest's cost over the time. ${about}`));
 }
