@@ -131,6 +131,7 @@ def test_a_selection_narrows_the_page_and_several_make_the_same_page_again(story
     shutil.copytree(story.project.root, project.root, dirs_exist_ok=True)
     project.doit("report:gfx942", **story.env)
     assert {name.partition(":")[0] for name in read(project).cells} == {"gfx942"}
+    assert "for `gfx942` alone" in read(project).md
     project.doit("report:gfx*", **story.env)  # with the map of the known bad variant from the cache
     assert read(project).html == story.failing.html
 

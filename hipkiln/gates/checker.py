@@ -82,8 +82,7 @@ class Checker:
         result = self._result(unit, outcome)
         if result.status == PASSED:  # a failure is made again each time, so that its source lines are today's
             read = {path: before[path] if path in before else self._mark(path) for path in outcome.read}
-            entry = {"status": outcome.status, "detail": outcome.detail, "read": read, "counts": outcome.counts}
-            entry["wrong"] = outcome.wrong
+            entry = {name: getattr(outcome, name) for name in ("status", "detail", "counts", "wrong")} | {"read": read}
             if all(_mark(self._root / path) == mark for path, mark in read.items()):
                 self._builder.cache.add(self._key(unit, self._job(unit)), entry)
         return result

@@ -17,6 +17,7 @@ def summary(report: Report) -> bytes:
     cells = [cell for row in report.kernels.values() for cell in row]
     word = "passes" if report.passes else "fails"
     where = f" at {_code(report.revision)}" * bool(report.revision)
+    where += f", for {_code(report.scope)} alone" * bool(report.scope)
     parts = [
         f"## hipkiln: the gate {word}",
         f"{_code(report.project)}{where}: {report.summary}.",

@@ -129,6 +129,7 @@ class Report(Data, frozen=True):
     project: str
     revision: str
     passes: bool
+    scope: str  # the archs, unless it has the whole matrix
     summary: str
     missing: Sequence[str]
     notes: Sequence[str]

@@ -75,6 +75,7 @@ def gathered(checking: Checking, goals: Sequence[Goal]) -> Report:
         project=visible(project.root.name),
         revision=_revision(project.root),
         passes=passes,
+        scope=", ".join(arch.name for arch in archs) * (len(archs) < len(project.plan)),
         summary=summary,
         missing=list(map(visible, missing)),
         notes=list(map(visible, notes)),

@@ -57,7 +57,7 @@ function roofline(device, own = [], width = 1200, height = 440) {
   const y = logScale([...times.map((time) => gigas(time, "flops")), highest, ...flats.map((f) => f[1])], height - 38, 8);
   const line = (kind, x1, y1, x2, y2) => svg("line", { class: kind, x1: x(x1), y1: y(y1), x2: x(x2), y2: y(y2) });
   const kind = hasRoof ? "roof" : "best";
-  let free = -Infinity; // labels of ceilings that lie close together are moved apart
+  let free = -Infinity; // a ceiling's label goes under it if the one before is close above
   const plot = svg("svg", { viewBox: `0 0 ${width} ${height}`, width, role: "group", "aria-label": "Roofline", class: "roofline" },
     x.ticks.map((tick) => [line("grid", tick, y.min, tick, y.max),
       svg("text", { x: x(tick), y: height - 23, "text-anchor": "middle" }, figure(tick))]),
@@ -72,7 +72,7 @@ function roofline(device, own = [], width = 1200, height = 440) {
     }),
     flats.sort((a, b) => b[1] - a[1]).map(([name, rate]) => [
       line(kind, Math.max(x.min, rate / widest), rate, x.max, rate),
-      svg("text", { class: "named", x: width - 14, y: (free = Math.max(y(rate) - 7, free + 13)), "text-anchor": "end" },
+      svg("text", { class: "named", x: width - 14, y: (free = y(rate) - 7 < free + 20 ? Math.max(y(rate), free) + 13 : y(rate) - 7), "text-anchor": "end" },
         `${name}: ${figure(rate / 1e3)} TFLOP/s`)]),
     !own.length && tags(times.map((time) => [time.kernel, x(intensity(time)), y(gigas(time, "flops"))]), width),
     [...times.filter((time) => !own.includes(time)), ...times.filter((time) => own.includes(time))].map((time) =>
