@@ -74,7 +74,8 @@ def story(tmp_path_factory, fake_rocm):
     on_card = read(project)
     on_card.output = output
 
-    project.write("arch_matrix.yaml", "version: 1\narchs: {gfx1201: , gfx942: {require: [hardware]}}")
+    archs = "gfx1201: , gfx942: {require: [hardware]}, gfx1999: {like: gfx942, optional: true}"
+    project.write("arch_matrix.yaml", f"version: 1\narchs: {{{archs}}}")
     project.source(
         "wrong.hip", kernel("wrong", BODY.replace("i < n", "i < 68").replace("2 *", "(i == 5 ? 3 : 2) *"), ARGS)
     )
@@ -102,8 +103,10 @@ def test_a_failing_gate_gets_its_report_with_a_state_for_every_cell(story):
         "gfx1201:steady": "recorded",
         "gfx1201:wrong": "failed",
         "gfx942:steady": "missing",
+        "gfx1999:steady": "blocked",
     }
     assert [name for name, cell in report.cells.items() if cell["is_changed"]] == ["gfx1201:slowed"]
+    assert "gfx1999 cannot be built here" in report.md
     assert "gfx942 lacks hardware evidence for steady" in report.md
     assert re.search(r"instructions \(emulated\) \d+ → \d+ \*\*fails\*\*", report.md)
 
