@@ -7,6 +7,7 @@ written is whole, because files are replaced atomically.
 
 import atexit
 import os
+import select
 import signal
 import socket
 import sys
@@ -79,7 +80,8 @@ def _watch() -> None:
         killed = _kill_descendants()
         threading.Thread(target=_halt, daemon=True).start()
         for process in killed:
-            with suppress(ChildProcessError):
+            with suppress(OSError):  # it is gone already, or is not this process's own child
+                select.select([os.pidfd_open(process)], [], [])
                 os.waitpid(process, 0)
         with suppress(OSError):
             os.write(last, f"{prefix * os.isatty(last)}Interrupted\n".encode())

@@ -26,7 +26,7 @@ def tasks() -> list[Task]:
     if call.command == "info" and not call.is_default:
         when_loaded(partial(_require, call.names[0]))
     is_ours = call.names and all(name.partition(":")[0] in VERBS for name in call.names)
-    if call.runs and call.has_other_tasks and is_ours:
+    if call.has_other_tasks and is_ours and (call.runs or call.command == "clean"):
         when_loaded(_stand_in)
     if listed := _listed(call):
         return listed
