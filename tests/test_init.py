@@ -103,6 +103,17 @@ def test_bad_input_writes_no_project(tmp_path):
     assert {path.name for path in made.root.iterdir()} == {"k.hip", "build"}
 
 
+def test_compare_finds_sources_that_lie_beside_the_project(tmp_path):
+    made = Project(tmp_path / "repository/gpu")
+    made.write("kernels/manifest.yaml", "version: 1\nsource_folder: ../src\nkernels: [k]\n")
+    made.write("../src/k.hip", kernel())
+    made.git("init", "-q", "..")
+    made.git("add", "..")
+    made.git("commit", "-qm", "A start")
+    made.edit("../src/k.hip", "1.0f", "2.0f")
+    assert "other code" in made.cli("compare", "HEAD", HIPKILN_CACHE=USUAL_CACHE)
+
+
 def test_the_source_folder_is_watched_and_a_source_cannot_leave_it(project):
     project.write("../theirs/k.hip.j2", '{% include "body.j2" %}')
     project.write("../theirs/body.j2", kernel(head="#include <v.h>", body="*x = V;"))

@@ -13,11 +13,13 @@ import sys
 from support import REPOSITORY, USUAL_CACHE
 
 
-def follow(page, folder):
+def follow(page, folder, kinds=""):
     folder.mkdir(exist_ok=True)
     env = os.environ | {"PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}", "HIPKILN_CACHE": USUAL_CACHE}
     said = ""
     for kind, text in re.findall(r"(?ms)^```([^\n]+)\n(.*?)^```", (REPOSITORY / "docs" / page).read_text()):
+        if not kind.startswith(kinds):
+            continue
         if "file=" in kind:
             with open(folder / kind.partition("file=")[2], "a") as file:
                 file.write(text)
@@ -33,6 +35,12 @@ def follow(page, folder):
 def test_the_tutorial(tmp_path):
     follow("tutorial.md", tmp_path / "project")
     assert list(tmp_path.glob("project/dist/*.whl"))
+
+
+def test_the_readmes_first_screen(tmp_path):
+    follow("../README.md", tmp_path, kinds="sh")
+    assert (tmp_path / "build/report.html").exists()
+    assert list(tmp_path.glob("dist/*.whl"))
 
 
 def test_starting_from_a_folder_and_then_porting(tmp_path):

@@ -12,7 +12,7 @@ from hipkiln import files, project, targets
 from hipkiln.adopt import matrices, porting, probes, scaffold, workshop
 from hipkiln.adopt.porting import Outcome, Port
 from hipkiln.build.builder import Builder
-from hipkiln.commands import output
+from hipkiln.commands import output, streams
 from hipkiln.errors import KilnError, Problems, suggest
 from hipkiln.layout import BASELINE_FOLDER, DISPATCH_FOLDER, MATRIX_FILE, STATE_FOLDER
 from hipkiln.spec import catalogue, document
@@ -39,7 +39,7 @@ def run(options: argparse.Namespace) -> int:
         raise KilnError(str(error)) from None
     matrix = matrices.parse((root / MATRIX_FILE).read_bytes())
     found: dict[str, Any] = {"arch": name, "added": None, "assumed": []}
-    with workshop.opened(root, matrix.toolchain) as shop:
+    with streams.diverted(options.json), workshop.opened(root, matrix.toolchain) as shop:
         if name not in matrix.archs:
             project.load(root)  # what is wrong already would be laid at the new arch's door
             found |= _add(root, name, matrix, shop)

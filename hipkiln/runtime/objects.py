@@ -19,7 +19,7 @@ def verified(route: Route, folder: Path, rows: Mapping[str, Any], remedy: str) -
     for launch in route.launches:
         if launch.file not in rows:
             raise BadObject(f"{folder / launch.file} is not built: {remedy}")
-        objects.append(read(folder / launch.file, rows[launch.file]["sha256"], remedy))
+        objects.append(read(folder / rows[launch.file]["file"], rows[launch.file]["sha256"], remedy))
     buffers = rows[route.launches[-1].file].get("constants", {}) if route.launches else {}
     constants = {}
     for name in route.constants if route.launches else ():
