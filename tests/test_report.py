@@ -34,6 +34,7 @@ TWICE = {
     "block": 32,
 }
 TIMED = TWICE | {"bench": [{"n": 64}], "cost": {"bytes": "8 * n", "flops": "n"}, "symbol": "k"}
+CARD = Gpu("hip:0", "", "gfx1201", "<img src=x>card", "7", 4, None)
 RDNA = {"requires": "is_rdna4"}
 
 
@@ -60,7 +61,7 @@ def story(tmp_path_factory, fake_rocm):
     project = Project(folder / "<b>&'project")
     env = {"HIPKILN_TOOLCHAIN": "embedded", "HIPKILN_CACHE": str(folder / "cache"), "HIPKILN_DEVICE": ""}
     card = env | {"ROCM_PATH": str(fake_rocm), "PYTHONPATH": str(REPOSITORY / "tests"), "FAKE_HIP": "gfx1201"}
-    card["FAKE_HIP_CARD"] = "<img src=x>card/4/7"
+    card["FAKE_HIP_CARD"] = f"{CARD.product}/4/7"
     env["HIPKILN_DEVICE"] = "emulated:gfx1201"
     project.write("kernels/reference.py", "def twice(x, n):\n    return {'y': 2 * x}\n")
     project.source("steady.hip", source("IDLE(20)"))
@@ -145,12 +146,29 @@ def test_recorded_ceilings_give_a_roofline_without_the_gpu(story, tmp_path, monk
     monkeypatch.setenv("HIPKILN_CACHE", story.env["HIPKILN_CACHE"])
     (device,) = story.on_card.index["devices"]
     monkeypatch.setattr(roofs.ceilings, "measured", lambda *_: device["ceilings"])
-    builder, gpu = Builder(projects.load(project.root)), Gpu("hip:0", "", "gfx1201", "<img src=x>card", "7", 4, None)
-    assert [roofs.record(builder, builder.project.spec.matrix.archs["gfx1201"], gpu) for _ in range(2)] == [True, False]
+    builder = Builder(projects.load(project.root))
+    assert [roofs.record(builder, builder.project.spec.matrix.archs["gfx1201"], CARD) for _ in range(2)] == [
+        True,
+        False,
+    ]
     cell, timer = builder.project.plan["gfx1201"]["steady"], Times(builder, (), ResourceCheck(builder, None))
     (time,) = timer.of(cell, speed.recorded(builder, cell))
     (expected,) = (each["share"] for each in story.on_card.index["times"] if each["kernel"] == "steady")
     assert time.share == pytest.approx(expected, rel=1e-3)
+
+
+def test_samples_of_an_earlier_run_count_for_their_own_device_alone(story, monkeypatch):
+    monkeypatch.setenv("HIPKILN_CACHE", story.env["HIPKILN_CACHE"])
+    monkeypatch.setattr(roofs.ceilings, "measured", lambda *_: {})
+    builder = Builder(projects.load(story.project.root))
+
+    def sources(name, gpu):
+        cell = builder.project.plan["gfx1201"][name]
+        new = [speed.Finding(subject, speed.NEW, "") for subject in speed.subjects(builder, cell, gpu.product, 4)]
+        return [time.source for time in Times(builder, [gpu], None).of(cell, new)]
+
+    assert sources("slowed", CARD) == ["earlier"]
+    assert sources("slowed", CARD._replace(product="Another")) == ["stale"]  # the first card's record
 
 
 def test_a_full_page_keeps_the_first_listings_and_says_so_of_the_rest(story, monkeypatch):
