@@ -18,9 +18,13 @@ jobs:
           path: ~/.cache/hipkiln
           key: hipkiln-${{ github.sha }}
           restore-keys: hipkiln-
-      - run: doit gate
+      - run: doit gate report
+      - if: always()
+        run: '[ ! -f build/report.md ] || cat build/report.md >>"$GITHUB_STEP_SUMMARY"'
       - uses: actions/upload-artifact@v4
         if: always()
         with:
           name: gate
-          path: build/gate.*
+          path: |
+            build/gate.*
+            build/report.*

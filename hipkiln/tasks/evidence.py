@@ -3,6 +3,7 @@
 import sys
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 
 from doit import get_var
 from msgspec.structs import replace
@@ -13,7 +14,7 @@ from hipkiln.errors import KilnError
 from hipkiln.evidence import levels
 from hipkiln.evidence.admissions import Admission
 from hipkiln.evidence.rows import Correctness, Resources, Speed
-from hipkiln.gates import floors, recorded, resources, speed
+from hipkiln.gates import floors, recorded, resources, roofs, speed
 from hipkiln.gates.results import BLOCKED, FAILED, PASSED
 from hipkiln.layout import ADMISSIONS_FILE, BASELINE_FOLDER, DISPATCH_FOLDER
 from hipkiln.tasks.check import Checking, failures
@@ -71,6 +72,10 @@ class _Recording:
         findings, faults = checking.timing.findings(cells, with_new=True)
         self.refused |= {":".join(fault[:3]): fault.detail for fault in faults}
         self._speed(findings)
+        for arch in dict.fromkeys(f.unit.cell.arch for f in findings if f.now and f.unit.cell.kernel.cost):
+            if gpu := checking.checker.gpu(arch):
+                with suppress(KilnError):  # its probes failed, which each time has said
+                    self.changed |= roofs.record(self._builder, arch, gpu)
 
     def _resources(self, unit: Unit, finding: resources.Finding) -> None:
         if not (now := finding.row):
