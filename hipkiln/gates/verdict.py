@@ -42,6 +42,8 @@ def summary(results: Sequence[Result], lacking: Sequence[str], verb: str, check:
     counts += Counter(r.status for r in results if r.status in (FAILED, INCONCLUSIVE))
     text = ", ".join(f"{count} {word}" for word, count in counts.items()) or "nothing to run"
     fails = bool(lacking) or FAILED in counts or (INCONCLUSIVE in counts and verb == "speed")
+    if shown and not fails and all(result.status == BLOCKED for result in shown):
+        text += ": they compile, and nothing was run"
     return not fails, text + "; evidence is missing" * bool(lacking)
 
 
