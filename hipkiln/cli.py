@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 
 import hipkiln
-from hipkiln.commands import add_arch, compare, crosscheck, doctor, explain, init, output
+from hipkiln.commands import add_arch, compare, crosscheck, doctor, explain, init, output, scheduler, worker
 from hipkiln.errors import KilnError, describe
 
 COMMANDS = {
@@ -15,6 +15,8 @@ COMMANDS = {
     "explain": explain,
     "compare": compare,
     "crosscheck": crosscheck,
+    "scheduler": scheduler,
+    "worker": worker,
 }
 
 

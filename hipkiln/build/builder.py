@@ -9,7 +9,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hipkiln import files, interrupts
 from hipkiln.build import verify
@@ -28,6 +28,9 @@ from hipkiln.project import Project
 from hipkiln.spec.model import Arch
 from hipkiln.toolchains.base import CompileError, Job
 from hipkiln.toolchains.choose import Toolchains
+
+if TYPE_CHECKING:
+    from hipkiln.fleet.remote import Fleet
 
 MANIFEST_VERSION = 1
 
@@ -48,7 +51,8 @@ class Unit(NamedTuple):
 
 
 class Builder:
-    def __init__(self, project: Project, may_install: bool = True) -> None:
+    def __init__(self, project: Project, may_install: bool = True, fleet: "Fleet | None" = None) -> None:
+        self.fleet = fleet
         self.project = project
         self.cache = Cache()
         self.toolchains = Toolchains(project.spec.matrix.toolchain, may_install)
@@ -70,7 +74,7 @@ class Builder:
         with self._lock:
             toolchain = self.toolchains.for_vendor(arch.chip.is_nvidia)
             if toolchain.name not in self._compilers:
-                self._compilers[toolchain.name] = Compiler(toolchain, self.project.root, self.cache)
+                self._compilers[toolchain.name] = Compiler(toolchain, self.project.root, self.cache, self.fleet)
             return self._compilers[toolchain.name]
 
     def refusal(self, arch: Arch) -> str | None:

@@ -5,9 +5,9 @@ import tempfile
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from hipkiln import codeobject, files
 from hipkiln.build import scan
@@ -16,6 +16,9 @@ from hipkiln.build.headers import Header, Headers
 from hipkiln.build.inputs import Inputs, Unsettled, Watcher
 from hipkiln.layout import STATE_FOLDER
 from hipkiln.toolchains.base import Compiled, CompileError, Job, Toolchain
+
+if TYPE_CHECKING:
+    from hipkiln.fleet.remote import Fleet
 
 FORMAT = 1  # of a record; raise it when the same request could give other bytes or other facts
 _ATTEMPTS = 4
@@ -32,7 +35,8 @@ class Record(TypedDict):
 
 
 class Compiler:
-    def __init__(self, toolchain: Toolchain, root: Path, cache: Cache) -> None:
+    def __init__(self, toolchain: Toolchain, root: Path, cache: Cache, fleet: "Fleet | None" = None) -> None:
+        self._fleet = fleet
         self.toolchain = toolchain
         self.watcher = Watcher(root, toolchain.homes, cache)
         self._temp = root / STATE_FOLDER / "tmp"
@@ -50,7 +54,10 @@ class Compiler:
         with self._locks[job]:
             if use_cache and (found := self._cached(files.digest([request, self.watcher.sha256(job.source)]))):
                 return *found, False
-            with self.workspace() as folder:
+            if self._fleet and (sent := self._fleet.compile(self, job, use_cache)):
+                self._store(files.digest([request, sent[0]["inputs"]["files"][job.source]]), *sent[:2])
+                return sent
+            with self._fleet.cores if self._fleet else nullcontext(), self.workspace() as folder:
                 compiled, inputs = self._compile(job, folder)
             kernels = [
                 list(info._replace(vgpr_spills=compiled.spills.get(info.symbol, info.vgpr_spills)))
@@ -67,9 +74,12 @@ class Compiler:
         with tempfile.TemporaryDirectory(dir=self._temp, ignore_cleanup_errors=True) as name:
             yield Path(name)
 
+    def expected(self, job: Job) -> set[str]:
+        """The project's files that the compile may read, as far as can be told without it."""
+        return scan.reachable(job.root, job.source, include_folders(job.flags))
+
     def _compile(self, job: Job, folder: Path) -> tuple[Compiled, Inputs]:
-        folders = include_folders(job.flags)
-        expected = scan.reachable(job.root, job.source, folders)
+        folders, expected = include_folders(job.flags), self.expected(job)
         before = self.watcher.before(expected)
         if self.toolchain.can_precompile(job, folder) and (choice := self._headers.choose(job, folders)):
             reduced, header = choice

@@ -100,10 +100,17 @@ class Watcher:
             self._listings[name] = None if data is None else json.loads(data)
         return self._listings[name]
 
+    def listed(self, name: str) -> bytes:
+        """A listing of system headers that a compile has met, as the bytes whose hash is its name."""
+        return json.dumps(self._listings[name]).encode()
+
+    def learn(self, listed: bytes) -> None:
+        """Of a listing from another machine."""
+        self._listings[files.sha256(listed)] = json.loads(listed)
+
     def keep(self, name: str) -> None:
         """Store a listing of system headers, so that the build and the cache each stand alone."""
-        data = json.dumps(self._listings[name]).encode()
-        files.write(self._folder / name, data)
+        files.write(self._folder / name, data := self.listed(name))
         self._cache.put(data)
 
     def before(self, paths: Iterable[str]) -> Before:

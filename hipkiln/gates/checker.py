@@ -89,11 +89,8 @@ class Checker:
 
     def outcomes(self, units: Sequence[Unit], jobs: Sequence[Job]) -> list[Outcome]:
         """Of the first job, and perhaps of those after it."""
-        if "emulated" in jobs[0].device + jobs[0].reference_device:
-            embedded.install()  # for its disassembler, and before the clock starts
         try:
-            with gpu.held() if (gpu := self.gpu(units[0].cell.arch)) else nullcontext():
-                outcomes = isolation.call(_check, jobs, isolation.timeout() / 10)
+            outcomes = self._ran(self.gpu(units[0].cell.arch), jobs)
         except isolation.Died as error:
             if len(jobs) == 1:
                 return [Outcome(FAILED, str(error))]
@@ -103,6 +100,15 @@ class Checker:
             line = lines.source_line(self._builder, unit, *last.address)
             outcomes[-1] = last._replace(detail=f"{last.detail}\nat {line or 'a line that cannot be found'}")
         return outcomes
+
+    def _ran(self, gpu: Gpu | None, jobs: Sequence[Job]) -> list[Outcome]:
+        fleet = self._builder.fleet
+        if fleet and (gpu is None or gpu.is_remote) and (outcomes := fleet.check(gpu, jobs)):
+            return outcomes
+        if "emulated" in jobs[0].device + jobs[0].reference_device:
+            embedded.install()  # for its disassembler, and before the clock starts
+        with gpu.held() if gpu else fleet.cores if fleet else nullcontext():
+            return isolation.call(run_jobs, jobs, isolation.timeout() / 10)
 
     def _job(self, unit: Unit) -> Job:
         if unit.name not in self._jobs:
@@ -161,7 +167,7 @@ class Checker:
         status, detail = _judged(candidate, outcome)
         if status == FAILED:
             prefix = (
-                f"HIPKILN_DEVICE={gpu.name} "
+                f"HIPKILN_DEVICE={gpu.name} " * (not gpu.is_remote)
                 if gpu
                 else f"HIPKILN_DEVICE=emulated:{cell.arch.name} " * bool(self.gpus or os.environ.get("HIPKILN_DEVICE"))
             )
@@ -193,7 +199,7 @@ class Checker:
         return files.digest([files.file_sha256(path) for path in paths])
 
 
-def _check(jobs: Sequence[Job], seconds: float) -> list[Outcome]:
+def run_jobs(jobs: Sequence[Job], seconds: float) -> list[Outcome]:
     from hipkiln.gates import correctness  # NumPy is for the other process alone
 
     return correctness.check(jobs, seconds)

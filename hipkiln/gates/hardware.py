@@ -13,6 +13,7 @@ from hipkiln.errors import KilnError
 from hipkiln.gates import isolation
 from hipkiln.spec.model import Arch
 
+REMOTE = "worker-"  # starts the slot of a kind of GPU that a cluster has
 _locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
 
@@ -24,6 +25,10 @@ class Gpu(NamedTuple):
     driver: str
     cu_count: int
     imitation: str | None
+
+    @property
+    def is_remote(self) -> bool:
+        return self.slot.startswith(REMOTE)
 
     def runs(self, arch: Arch) -> bool:
         return targets.best_match(self.target, {arch.name: arch.covers}) is not None

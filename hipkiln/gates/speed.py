@@ -10,7 +10,7 @@ import msgspec
 from hipkiln import codeobject, files
 from hipkiln.build.builder import Builder, Unit
 from hipkiln.devices import EMULATED_CUS
-from hipkiln.errors import KilnError
+from hipkiln.errors import Blocked, KilnError
 from hipkiln.evidence import levels, store
 from hipkiln.evidence.rows import Measured, Recipe, Speed
 from hipkiln.gates import hardware, isolation
@@ -123,11 +123,12 @@ class SpeedCheck:
             try:
                 with self._builder.compiler(cell.arch).workspace() as folder:
                     trials = [self._trial(finding, gpu, folder, comparisons) for finding in left]
-                    with stopwatch.started(self._builder.project.root, gpu) as watch:
+                    with stopwatch.started(self._builder.project.root, gpu, self._builder.fleet) as watch:
                         watch.decide(trials)
             except KilnError as error:
                 for finding in left:
-                    finding.verdict, finding.note = FAILED, f"it could not be timed: {error}"
+                    finding.verdict = BLOCKED if isinstance(error, Blocked) else FAILED
+                    finding.note = f"it could not be timed: {error}"
             else:
                 for finding, trial in zip(left, trials, strict=True):
                     self._conclude(finding, trial, gpu)

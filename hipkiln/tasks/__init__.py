@@ -12,7 +12,8 @@ __all__ = ["DOIT_CONFIG", "task_hipkiln"]
 
 DOIT_CONFIG = {
     "default_tasks": ["compile", "dispatch"],
-    "num_process": len(os.sched_getaffinity(0)) + 1,  # one more, for the task that is waiting for a header
+    # One more than the cores, for the task that is waiting for a header. With a cluster, a thread only waits.
+    "num_process": 128 if os.environ.get("HIPKILN_CLUSTER") else len(os.sched_getaffinity(0)) + 1,
     "par_type": "thread",
     "continue": True,
     "reporter": Reporter,

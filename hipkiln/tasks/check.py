@@ -44,7 +44,7 @@ class Checking:
         self._results: dict[str, Result | None] = {}
         self._reported: defaultdict[str, dict[tuple[str, ...], Result]] = defaultdict(dict)
         self._lock = threading.RLock()
-        self._on_gpu = threading.Lock()
+        self._on_gpu: defaultdict[tuple[str, str], threading.Lock] = defaultdict(threading.Lock)  # by arch and kernel
 
     @cached_property
     def checker(self) -> Checker:
@@ -53,6 +53,8 @@ class Checking:
         for gpu in (gpus := hardware.find()):
             if gpu.imitation:
                 say(f"warning: {gpu.imitation}. It is not used for evidence", sys.stderr)
+        if self.builder.fleet and not os.environ.get("HIPKILN_DEVICE"):
+            gpus = [*self.builder.fleet.gpus(), *gpus]
         return Checker(self.builder, gpus)
 
     @cached_property
@@ -73,7 +75,7 @@ class Checking:
 
     def check(self, unit: Unit, others: Sequence[Unit] = ()) -> Result:
         """`others` are built candidates of the same kernel, which are checked in the same go."""
-        with self._on_gpu if others else nullcontext():
+        with self._on_gpu[unit.names[:2]] if others else nullcontext():
             if not self.is_done(unit):
                 left = [unit, *(other for other in others if other.name != unit.name and not self.is_done(other))]
                 self._results.update(zip((each.name for each in left), self.checker.run(left), strict=True))

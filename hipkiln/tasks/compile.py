@@ -1,6 +1,7 @@
 """The `compile` tasks: what they check first, and what they say at the end."""
 
 import atexit
+import os
 import re
 import sys
 import threading
@@ -29,7 +30,12 @@ class Compilation:
 
     @cached_property
     def builder(self) -> Builder:
-        builder = Builder(self.project)
+        fleet = None
+        if self._runs and (address := os.environ.get("HIPKILN_CLUSTER")):
+            from hipkiln.fleet.remote import Fleet
+
+            fleet = Fleet(address, self.project.root)
+        builder = Builder(self.project, fleet=fleet)
         if self._runs:
             atexit.register(builder.finish)  # doit's teardown would run in each thread, while others still work
         return builder

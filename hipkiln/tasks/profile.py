@@ -135,7 +135,9 @@ class _Profile:
         entrant = bench.entrant(candidate, self._builder.artifacts(self._unit), project.build / cell.arch.name)
         name, tool = "ncu" if cell.arch.chip.is_nvidia else "rocprofv3", profilers.find(cell.arch.chip.is_nvidia)
         counted, complaint = None, f"{name} was not found: put it on the PATH"
-        with stopwatch.started(project.root, gpu) as watch:
+        if gpu.is_remote:
+            tool, complaint = None, f"{name} does not run through a cluster: profile on the worker's machine"
+        with stopwatch.started(project.root, gpu, self._builder.fleet) as watch:
             ((time,),) = watch.sample([[entrant]], 0)
             try:
                 counted = profilers.count(tool, gpu.name, entrant, watch.folder) if tool else None

@@ -44,7 +44,7 @@ def measured(builder: Builder, arch: Arch, gpu: Gpu) -> Ceilings:
     with compiler.workspace() as folder:
         (path := folder / "ceilings").write_bytes(build(builder, arch, folder, STEPS))
         found = dict(probes(arch, path, gpu.cu_count, STEPS))
-        with stopwatch.started(builder.project.root, gpu) as watch:
+        with stopwatch.started(builder.project.root, gpu, builder.fleet) as watch:
             samples = [watch.sample([[entrant] for entrant, _ in found.values()], turn) for turn in range(2)]
     times = [min(time for (time,) in column) for column in zip(*samples, strict=True)]
     ceilings = {name: work / time * 1e6 for (name, (_, work)), time in zip(found.items(), times, strict=True)}

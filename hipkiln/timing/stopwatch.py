@@ -4,13 +4,16 @@ import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from hipkiln.gates import isolation
 from hipkiln.gates.hardware import Gpu
 from hipkiln.layout import STATE_FOLDER
 from hipkiln.timing.entrants import Entrant
 from hipkiln.timing.statistics import Comparison
+
+if TYPE_CHECKING:
+    from hipkiln.fleet.remote import Fleet
 
 T = TypeVar("T")
 
@@ -37,7 +40,7 @@ class Stopwatch:
         """`root` is the project that they are of, if it is another."""
         for workload in (entrant.workload for entrant in entrants):
             if workload.inputs and workload.digest not in self._prepared:
-                isolation.call(_prepare, workload, root or self._root, self.folder)
+                isolation.call(prepare, workload, root or self._root, self.folder)
                 self._prepared.add(workload.digest)
 
     def sample(self, groups: Sequence[Sequence[Entrant]], turn: int) -> list[list[float]]:
@@ -52,14 +55,17 @@ class Stopwatch:
 
 
 @contextmanager
-def started(root: Path, gpu: Gpu) -> Iterator[Stopwatch]:
+def started(root: Path, gpu: Gpu, fleet: "Fleet | None" = None) -> Iterator[Stopwatch]:
+    if fleet and gpu.is_remote:
+        yield fleet.stopwatch(gpu)
+        return
     (temp := root / STATE_FOLDER / "tmp").mkdir(parents=True, exist_ok=True)
     with gpu.held(), tempfile.TemporaryDirectory(dir=temp, ignore_cleanup_errors=True) as folder:
         yield Stopwatch(root, gpu, Path(folder))
 
 
 # NumPy is for the other process alone.
-def _prepare(*arguments: Any) -> None:
+def prepare(*arguments: Any) -> None:
     from hipkiln.timing import buffers
 
     buffers.prepare(*arguments)

@@ -38,6 +38,12 @@ class Toolchains:
         except KilnError:
             return None
 
+    def every(self) -> list[Toolchain]:
+        """All that work here, for a worker to offer. A choice narrows those for AMD to that one."""
+        choices = [self] if self.choice else [Toolchains(name, self._may_install) for name in ("hipcc", "embedded")]
+        found = [*(each.at_hand(False) for each in choices), self.at_hand(True)]
+        return [toolchain for toolchain in found if toolchain]
+
     def nvidia(self) -> Toolchain:
         path = nvcc.find()
         if not path:

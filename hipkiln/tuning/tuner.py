@@ -75,7 +75,7 @@ class Tuner:
                 rows = self._builder.artifacts(Unit(self._cell, candidate))
                 runners.append(bench.entrant(candidate, rows, self._builder.project.build / self._names[0]))
         key = files.digest([self._gpu[2:], bench.shape, [(runner.name, marks[runner.name]) for runner in runners]])
-        with stopwatch.started(self._builder.project.root, self._gpu) as watch:
+        with stopwatch.started(self._builder.project.root, self._gpu, self._builder.fleet) as watch:
             finalists, journal = race.run(watch, runners, self._builder.project.state / "races" / key)
             for runner in runners:
                 if runner.name in journal.failures:

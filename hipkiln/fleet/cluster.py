@@ -1,0 +1,116 @@
+"""A run's connection to the scheduler. It never waits for a worker that is not there."""
+
+import atexit
+import logging
+import os
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import CancelledError
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from hipkiln.errors import Blocked, KilnError
+from hipkiln.fleet import wire, work
+
+T = TypeVar("T")
+PATIENCE = 10  # seconds, for the scheduler to answer, and for a GPU's worker to come back
+_LOOK = 0.5  # seconds between looks at who is there
+
+
+class Unserved(Blocked):
+    """No worker offers it, or none does any more."""
+
+
+class Cluster:
+    def __init__(self, address: str) -> None:
+        dask = wire.distributed()
+        self.address = wire.address(address)
+        self.run = os.urandom(8).hex()  # names what the workers keep for this run
+        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)  # what matters comes back as an exception
+        try:
+            self._client = dask.Client(self.address, security=wire.security(), timeout=PATIENCE, set_as_default=False)
+        except (OSError, RuntimeError) as error:
+            cause = error.__cause__ or error
+            raise KilnError(f"cannot reach the scheduler at {self.address}: {cause}") from None
+        self._lock = threading.RLock()
+        self._offers: dict[str, Mapping[str, float]] = {}  # by worker
+        self._last_seen: dict[str, float] = {}  # by offer
+        self._looked = float("-inf")
+        self._is_lost = False
+        self._said: set[str] = set()
+        atexit.register(self.close)
+        if strangers := [
+            w for w, offers in self.workers().items() if not any(o.startswith(wire.prefix()) for o in offers)
+        ]:
+            self.warn(f"{len(strangers)} of the workers do not run this version of hipkiln, and are not used")
+
+    def workers(self) -> dict[str, Mapping[str, float]]:
+        """What each offers, by address."""
+        with self._lock:
+            if not self._is_lost and time.monotonic() > self._looked + _LOOK:
+                try:
+                    if self._client.status != "running":
+                        raise OSError
+                    said = self._client.sync(self._client.scheduler.identity, n_workers=-1, callback_timeout=PATIENCE)
+                    self._offers = {address: worker["resources"] for address, worker in said["workers"].items()}
+                except (OSError, CancelledError, RuntimeError, AttributeError):
+                    self._is_lost, self._offers = True, {}
+                    self.warn(f"the scheduler at {self.address} is lost, so this machine does what it can")
+                self._looked = time.monotonic()
+                self._last_seen |= {offer: self._looked for offers in self._offers.values() for offer in offers}
+            return self._offers
+
+    def offers(self) -> set[str]:
+        return {offer for offers in self.workers().values() for offer in offers}
+
+    def call(
+        self, offer: str, function: Callable[..., T], *arguments: object, on: str | None = None, waits: bool = False
+    ) -> T:
+        """On a worker that has the offer, which `on` may name. If that dies, Dask moves the task to another.
+
+        Raises Unserved if there is none. With `waits`, one that has just left is given time to come back.
+        """
+
+        def check() -> None:
+            if any(offer in offers and on in (None, address) for address, offers in self.workers().items()):
+                return
+            if not waits or self._is_lost or time.monotonic() > self._last_seen.get(offer, float("-inf")) + PATIENCE:
+                raise Unserved("no worker offers it")
+
+        check()
+        future = None
+        try:
+            keys: dict[str, Any] = {"resources": {offer: 1}, "workers": on and [on], "pure": False}
+            future = self._client.submit(function, work.Sealed(arguments), **keys)
+            while True:
+                with suppress(TimeoutError):
+                    return future.result(timeout=_LOOK)  # type: ignore[no-any-return]
+                if future.done():
+                    return future.result(timeout=PATIENCE)  # type: ignore[no-any-return]
+                check()
+        except Unserved:
+            raise
+        except Exception as error:  # a task reports its own faults in its result, so this is the cluster's
+            if self.workers():
+                self.warn(f"a task was lost on the cluster ({type(error).__name__}: {error})", type(error).__name__)
+            raise Unserved(f"the cluster lost the task ({type(error).__name__})") from None
+        finally:
+            if future is not None:
+                future.release()
+
+    def warn(self, text: str, kind: str = "") -> None:
+        with self._lock:
+            if (kind or text) not in self._said:
+                self._said.add(kind or text)
+                print(f"warning: {text}\n", end="", file=sys.stderr)
+
+    def close(self) -> None:
+        with suppress(Exception):
+            if ours := [w for w, offers in self._offers.items() if any(o.startswith(wire.prefix()) for o in offers)]:
+                self._client.sync(
+                    self._client._run, work.forget, self.run, workers=ours, on_error="ignore", callback_timeout=2
+                )
+        with suppress(Exception):
+            self._client.close(timeout=2)
