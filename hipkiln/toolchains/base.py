@@ -36,6 +36,7 @@ class Compiled:
     read: list[str]  # every file that the compiler read
     searched: list[str]  # every folder in which it looks for headers
     spills: Mapping[str, int] = field(default_factory=dict)  # by symbol, where the object does not say
+    facts: dict[str, Any] = field(default_factory=dict)  # what a launch needs beside the object, as JSON
 
 
 class Toolchain(ABC):
@@ -63,6 +64,10 @@ class Toolchain(ABC):
     @abstractmethod
     def plain_command(self, job: Job, output: str) -> list[str]:
         """One command that compiles the job in the project's root, for other tools to read or run."""
+
+    def reachable(self, job: Job) -> list[str] | None:
+        """The project's files that a compile may read, from its root. None if `#include` lines say which."""
+        return None
 
     def can_precompile(self, job: Job, folder: Path) -> bool:
         return False
