@@ -11,6 +11,7 @@ from concurrent.futures import CancelledError
 from contextlib import suppress
 from typing import Any, TypeVar
 
+from hipkiln import interrupts
 from hipkiln.errors import Blocked, KilnError
 from hipkiln.fleet import wire, work
 
@@ -41,9 +42,7 @@ class Cluster:
         self._is_lost = False
         self._said: set[str] = set()
         atexit.register(self.close)
-        if strangers := [
-            w for w, offers in self.workers().items() if not any(o.startswith(wire.prefix()) for o in offers)
-        ]:
+        if strangers := [worker for worker in self.workers() if not self._is_ours(worker)]:
             self.warn(f"{len(strangers)} of the workers do not run this version of hipkiln, and are not used")
 
     def workers(self) -> dict[str, Mapping[str, float]]:
@@ -107,10 +106,13 @@ class Cluster:
                 print(f"warning: {text}\n", end="", file=sys.stderr)
 
     def close(self) -> None:
+        if interrupts.is_stopping():  # the scheduler drops the tasks of a client that has gone
+            return
         with suppress(Exception):
-            if ours := [w for w, offers in self._offers.items() if any(o.startswith(wire.prefix()) for o in offers)]:
-                self._client.sync(
-                    self._client._run, work.forget, self.run, workers=ours, on_error="ignore", callback_timeout=2
-                )
-        with suppress(Exception):
+            for worker in filter(self._is_ours, self._offers):
+                task = self._client.submit(work.forget, self.run, workers=[worker], pure=False)
+                wire.distributed().fire_and_forget(task)
             self._client.close(timeout=2)
+
+    def _is_ours(self, worker: str) -> bool:
+        return any(offer.startswith(wire.prefix()) for offer in self._offers[worker])

@@ -78,7 +78,7 @@ site = Site()
 
 
 def forget(run: str) -> None:
-    threading.Thread(target=site.forget, args=(run,)).start()  # this is called on the worker's event loop
+    site.forget(run)
 
 
 def compile(sealed: Sealed) -> tuple[Record, bytes, bytes, bool] | None:
