@@ -58,7 +58,8 @@ class Cluster:
 def kill(process):
     if process.poll() is None:
         os.killpg(process.pid, signal.SIGKILL)
-    process.communicate()
+    process.wait()
+    process.stdout.close()
 
 
 @pytest.fixture(scope="module")

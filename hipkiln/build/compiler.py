@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
 from hipkiln import codeobject, files
 from hipkiln.build import scan
@@ -32,6 +32,7 @@ class Record(TypedDict):
     sha256: str
     kernels: list[Any]  # KernelInfo, as lists
     warnings: str
+    facts: NotRequired[dict[str, Any]]  # what the compiler said of the object, where that does not say it itself
 
 
 class Compiler:
@@ -65,6 +66,8 @@ class Compiler:
             ]
             sha256 = files.sha256(compiled.data)
             record = Record(request=request, inputs=inputs, sha256=sha256, kernels=kernels, warnings=compiled.messages)
+            if compiled.facts:
+                record["facts"] = dict(compiled.facts)
             self._store(files.digest([request, inputs["files"][job.source]]), record, compiled.data)
             return record, compiled.data, True
 
@@ -76,7 +79,8 @@ class Compiler:
 
     def expected(self, job: Job) -> set[str]:
         """The project's files that the compile may read, as far as can be told without it."""
-        return scan.reachable(job.root, job.source, include_folders(job.flags))
+        own = self.toolchain.reachable(job)
+        return scan.reachable(job.root, job.source, include_folders(job.flags)) if own is None else set(own)
 
     def _compile(self, job: Job, folder: Path) -> tuple[Compiled, Inputs]:
         folders, expected = include_folders(job.flags), self.expected(job)

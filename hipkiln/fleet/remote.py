@@ -1,5 +1,6 @@
 """Compiles, checks and timing as a run asks for them: pack the files, ask a worker, and verify what comes back."""
 
+import glob
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -101,26 +102,34 @@ class Fleet:
         self, offer: str, task: Callable[..., work.Reply], blobs: work.Blobs, arguments: Sequence[object], **keys: Any
     ) -> work.Reply:
         while True:
-            tree = self._grown(())
+            with self._lock:
+                if self._tree is None:
+                    self._tree = {}
+                    self._add(path for path in _below(self._root, KERNEL_FOLDER) if not path.endswith(_SOURCES))
+                tree = self._tree
             reply = self.cluster.call(
                 offer, task, self.cluster.run, tree, blobs, isolation.timeout(), *arguments, **keys
             )
             if reply.lacking:
                 blobs = {**blobs, **{mark: self._contents[mark] for mark in reply.lacking}}
-            elif self._grown(reply.opened).keys() & reply.opened <= tree.keys():
-                return reply
+                continue
+            asked = {*reply.opened} - {".", KERNEL_FOLDER}
+            wanted = {found for path in asked for found in _below(self._root, path)} - tree.keys()
+            with self._lock:
+                if not self._add(wanted):
+                    return reply
 
-    def _grown(self, paths: Sequence[str]) -> dict[str, str]:
-        """The project's files that workers get: kernels/, and whatever else its Python has tried to open there."""
-        with self._lock:
-            if self._tree is None:
-                self._tree = {}
-                paths = [path for path in files.matching(self._root, KERNEL_FOLDER) if not path.endswith(_SOURCES)]
-            for path in paths:
-                if path not in self._tree and (data := files.read(self._root / path)) is not None:
-                    self._contents[mark := files.sha256(data)] = data
-                    self._tree = {**self._tree, path: mark}
-            return self._tree
+    def _add(self, paths: Iterable[str]) -> bool:
+        """To what workers get: kernels/, and whatever else its Python looks for. Says whether any could be read."""
+        found = {path: data for path in paths if (data := files.read(self._root / path)) is not None}
+        self._contents |= {files.sha256(data): data for data in found.values()}
+        self._tree = {**(self._tree or {}), **{path: files.sha256(data) for path, data in found.items()}}
+        return bool(found)
+
+
+def _below(root: Path, path: str) -> list[str]:
+    """The file, or the folder's files. Nothing under build/ or in bytecode is an input."""
+    return [] if path.partition("/")[0] == BUILD_FOLDER else files.matching(root, glob.escape(path))
 
 
 class _Stopwatch(Stopwatch):

@@ -24,6 +24,7 @@ from hipkiln.toolchains import base
 
 IDLE = 3600  # seconds after which the files of a run that never said goodbye are removed
 _DEPTH = 8  # folders above a project's copy, for sources that lie outside it
+_LOOKS = ("open", "os.listdir", "os.scandir")
 Blobs = Mapping[str, bytes]  # by hash
 Tree = Mapping[str, str]  # each file's hash, by its path from the project's root
 
@@ -43,7 +44,7 @@ class Reply(NamedTuple):
     value: Any = None
     error: str | None = None
     lacking: Sequence[str] = ()  # the hashes that it must be sent first
-    opened: Sequence[str] = ()  # what the project's Python tried to open, from the root
+    opened: Sequence[str] = ()  # the files and folders that the project's Python looked for, from the root
     carried: Mapping[str, bytes] = {}
 
 
@@ -201,7 +202,17 @@ def _isolated(name: str, root: Path, seconds: int, function: Callable[..., objec
 
 def _watched(name: str, root: Path, function: Callable[..., object], arguments: Sequence[object]) -> Reply:
     opened: set[Any] = set()
-    sys.addaudithook(lambda event, details: opened.add(details[0]) if event == "open" else None)
+    sys.addaudithook(lambda event, details: opened.add(details[0]) if event in _LOOKS else None)
+    stat = os.stat
+
+    def noted(path: Any, **keys: Any) -> os.stat_result:  # no event tells of it, and NumPy asks before it opens
+        try:
+            return stat(path, **keys)
+        except FileNotFoundError:
+            opened.add(path)
+            raise
+
+    os.stat = noted  # type: ignore[assignment]
     os.chdir(root)
     try:
         reply = Reply(name, function(*arguments))
@@ -211,4 +222,4 @@ def _watched(name: str, root: Path, function: Callable[..., object], arguments: 
     for path in list(opened):
         with suppress(TypeError):  # a descriptor
             paths.add(os.path.relpath(os.fsdecode(path), root))
-    return reply._replace(opened=sorted(path for path in paths if not path.startswith("../")))
+    return reply._replace(opened=sorted(path for path in paths if path.partition("/")[0] != ".."))
