@@ -13,6 +13,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--jobs", type=int, help="compiles and emulated checks at once; 0 offers only GPUs. Default: cores"
     )
+    parser.add_argument("--no-emulator", action="store_true", help="do not offer it, nor install what it needs")
     parser.add_argument("--host", default="127.0.0.1", help="this machine's address, for the scheduler to reach it at")
     parser.add_argument("--no-tls", action="store_true", help="allow a host beyond loopback without HIPKILN_TLS")
 
@@ -31,12 +32,15 @@ def run(options: argparse.Namespace) -> int:
         raise KilnError("--jobs takes a number from 0 up")
     wire.distributed()
     wire.security()
-    if jobs:
+    if wanted := jobs and not options.no_emulator:
         try:
             embedded.install()  # the emulator needs its disassembler
         except KilnError as error:
             print(f"warning: {error}", file=sys.stderr)
-    toolchains, emulates = Toolchains(None, may_install=False).every() if jobs else [], jobs and embedded.is_installed()
+    toolchains, emulates = (
+        Toolchains(None, may_install=False).every() if jobs else [],
+        wanted and embedded.is_installed(),
+    )
     for gpu in (gpus := hardware.find()):
         if gpu.imitation:
             print(f"warning: {gpu.imitation}. It is not offered", file=sys.stderr)

@@ -1,5 +1,6 @@
 """A run's connection to the scheduler. It never waits for a worker that is not there."""
 
+import asyncio
 import atexit
 import logging
 import os
@@ -7,7 +8,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -29,12 +30,13 @@ class Cluster:
         dask = wire.distributed()
         self.address = wire.address(address)
         self.run = os.urandom(8).hex()  # names what the workers keep for this run
-        logging.getLogger("distributed").setLevel(logging.CRITICAL + 1)  # what matters comes back as an exception
+        wire.quieten(logging.CRITICAL + 1)  # what matters comes back as an exception
         try:
             self._client = dask.Client(self.address, security=wire.security(), timeout=PATIENCE, set_as_default=False)
         except (OSError, RuntimeError) as error:
             cause = error.__cause__ or error
             raise KilnError(f"cannot reach the scheduler at {self.address}: {cause}") from None
+        self._loop = self._client.loop.asyncio_loop
         self._lock = threading.RLock()
         self._offers: dict[str, Mapping[str, float]] = {}  # by worker
         self._last_seen: dict[str, float] = {}  # by offer
@@ -78,26 +80,30 @@ class Cluster:
             if not waits or self._is_lost or time.monotonic() > self._last_seen.get(offer, float("-inf")) + PATIENCE:
                 raise Unserved("no worker offers it")
 
-        check()
-        future = None
-        try:
+        async def run() -> T:
             keys: dict[str, Any] = {"resources": {offer: 1}, "workers": on and [on], "pure": False}
             future = self._client.submit(function, work.Sealed(arguments), **keys)
-            while True:
-                with suppress(TimeoutError):
-                    return future.result(timeout=_LOOK)  # type: ignore[no-any-return]
-                if future.done():
-                    return future.result(timeout=PATIENCE)  # type: ignore[no-any-return]
+            try:
+                return await future  # type: ignore[no-any-return]
+            finally:
+                future.release()
+
+        check()
+        # Dask's own timeouts cancel a result that is on its way, so the waiting is done on this side.
+        answer = asyncio.run_coroutine_threadsafe(run(), self._loop)
+        try:
+            while not wait([answer], _LOOK).done:
                 check()
+            return answer.result()
         except Unserved:
             raise
-        except Exception as error:  # a task reports its own faults in its result, so this is the cluster's
+        except (Exception, asyncio.CancelledError) as error:  # a task's own faults are in its result
+            self._looked = float("-inf")
             if self.workers():
                 self.warn(f"a task was lost on the cluster ({type(error).__name__}: {error})", type(error).__name__)
             raise Unserved(f"the cluster lost the task ({type(error).__name__})") from None
         finally:
-            if future is not None:
-                future.release()
+            answer.cancel()
 
     def warn(self, text: str, kind: str = "") -> None:
         with self._lock:

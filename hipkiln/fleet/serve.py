@@ -93,6 +93,6 @@ def _serve(make: Callable[[], list[Any]], ready: Callable[[list[Any]], None]) ->
         await asyncio.gather(*(node.close() for node in nodes))
         return stop.is_set()
 
-    logging.getLogger("distributed").setLevel(logging.ERROR)
+    wire.quieten(logging.ERROR)
     with dask.config.set(_SETTINGS):
         return asyncio.run(main())

@@ -6,6 +6,7 @@ a result must not depend on who made it.
 
 import ipaddress
 import json
+import logging
 import os
 from collections.abc import Iterable
 from functools import cache
@@ -28,6 +29,14 @@ def distributed() -> Any:
     except ImportError:
         raise KilnError("a cluster needs Dask: install hipkiln with its `fleet` extra") from None
     return distributed
+
+
+def quieten(level: int) -> None:
+    """Some of Dask's loggers have levels of their own, so it is the handlers that are told."""
+    for name in ("distributed", "distributed.client", "distributed.scheduler", "tornado", "tornado.application"):
+        (logger := logging.getLogger(name)).setLevel(level)
+        for handler in logger.handlers:
+            handler.setLevel(level)
 
 
 def address(text: str) -> str:

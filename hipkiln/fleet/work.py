@@ -212,7 +212,7 @@ def _watched(name: str, root: Path, function: Callable[..., object], arguments: 
             opened.add(path)
             raise
 
-    os.stat = noted  # type: ignore[assignment]
+    os.stat = noted
     os.chdir(root)
     try:
         reply = Reply(name, function(*arguments))

@@ -1,0 +1,117 @@
+"""What a cluster costs for each task, and how a cold build scales with its workers. All of it runs on loopback."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from hipkiln import project
+from hipkiln.build.builder import Builder
+from hipkiln.fleet import wire
+from hipkiln.fleet.remote import Fleet
+
+CLI = sys.executable, "-c", "import sys, hipkiln.cli; sys.exit(hipkiln.cli.main())"
+SOURCE = """#include <hip/hip_runtime.h>
+extern "C" __global__ void k(float* x) {
+    float sum = x[threadIdx.x];
+    _Pragma("unroll") for (int i = 0; i < 48; ++i) sum = sum * x[i] + expf(sum + N);
+    x[threadIdx.x] = sum;
+}
+"""
+IN_FLIGHT = 128
+
+
+@contextmanager
+def started(folder: Path, commands: list[list[str]]) -> Iterator[list[tuple[int, dict[str, Any]]]]:
+    """Each one's process and answer, once all are ready. They share a cache, which starts empty."""
+    with ExitStack() as stack:
+        env = os.environ | {"HIPKILN_CACHE": tempfile.mkdtemp(dir=folder)}
+        processes = [subprocess.Popen([*CLI, *words, "--json"], env=env, stdout=subprocess.PIPE) for words in commands]
+        for process in processes:
+            stack.callback(process.wait)
+        for process in processes:
+            stack.callback(process.terminate)
+        yield [(p.pid, json.loads(b"".join(iter(p.stdout.readline, b"}\n")) + b"}")) for p in processes if p.stdout]
+
+
+def cold_build(root: Path, *words: str, **env: str) -> float:
+    subprocess.run(["rm", "-rf", root / "build"], check=True)
+    env = os.environ | env | {"HIPKILN_CACHE": tempfile.mkdtemp(dir=root.parent)}
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, "-m", "doit", *words, "compile"], cwd=root, env=env, capture_output=True)
+    assert not done.returncode and b"warning" not in done.stderr, done
+    return time.perf_counter() - start
+
+
+def median_ms(work: Callable[[], object], count: int = 200) -> float:
+    """One at a time, with a pause between them as there is between real tasks."""
+    times = []
+    for _ in range(count):
+        time.sleep(0.02)
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return 1e3 * statistics.median(times)
+
+
+def overhead(root: Path, arch: str, address: str, scheduler: int) -> None:
+    """Every object is in the workers' cache, so a compile is all of the way there and back, and no compiling."""
+    fleet, builder = Fleet(address, root), Builder(project.load(root))
+    unit = next(builder.units(arch))
+    compiler, _, job = builder.job(unit, unit.candidate.launches[0])
+    offer = wire.toolchain(compiler.toolchain.identity)
+
+    def compile() -> None:
+        assert fleet.compile(compiler, job, use_cache=True)
+
+    for name, work in (("an empty task", lambda: fleet.cluster.call(offer, bool)), ("a cached compile", compile)):
+        alone, count = median_ms(work), 2000
+        processes = psutil.Process(scheduler), psutil.Process()
+        before, start = [sum(process.cpu_times()[:2]) for process in processes], time.perf_counter()
+        with ThreadPoolExecutor(IN_FLIGHT) as pool:
+            for future in [pool.submit(work) for _ in range(count)]:
+                future.result()
+        wall = 1e3 * (time.perf_counter() - start) / count
+        cpu = [1e3 * (sum(p.cpu_times()[:2]) - old) / count for p, old in zip(processes, before, strict=True)]
+        print(
+            f"{name}: {alone:.1f} ms alone; with {IN_FLIGHT} in flight, {wall:.1f} ms each, "
+            f"and {cpu[0]:.2f} ms of the scheduler's CPU and {cpu[1]:.2f} ms of the run's"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--arch", default="gfx1201")
+    parser.add_argument("--variants", type=int, default=64)
+    parser.add_argument("--workers", type=int, nargs="+", default=[1, 2], help="of one job each")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as name, started(Path(name), [["scheduler", "127.0.0.1:0"]]) as [(pid, said)]:
+        (root := Path(name, "project", "kernels", "src")).mkdir(parents=True)
+        (root / "k.hip").write_text(SOURCE)
+        root = root.parent.parent
+        (root / "dodo.py").write_text("from hipkiln.tasks import *\n")
+        (root / "arch_matrix.yaml").write_text(f"version: 1\narchs: {options.arch}\n")
+        params = list(range(options.variants))
+        (root / "kernels/manifest.yaml").write_text(f"version: 1\nkernels: {{k: {{params: {{N: {params}}}}}}}\n")
+        for count in options.workers:
+            local = cold_build(root, "-n", str(count))
+            with started(Path(name), [["worker", said["address"], "--jobs", "1", "--no-emulator"]] * count):
+                remote = cold_build(root, HIPKILN_CLUSTER=said["address"])
+                print(f"{count} workers: {remote:.1f} s; doit -n {count}: {local:.1f} s; ratio {remote / local:.2f}")
+                if count == options.workers[-1]:
+                    overhead(root, options.arch, said["address"], pid)
+
+
+if __name__ == "__main__":
+    main()
