@@ -74,6 +74,12 @@ _gemm_f16_routes = {
         "base",
         Launch("gemm_f16.base.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 16), cdiv(m, 16)), block=(16, 16)),
     ),
+    "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2": Route(
+        "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2",
+        Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 64), cdiv(m, 64)), block=(128,)),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2},
+    ),
 }
 
 
@@ -372,6 +378,7 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("attention", "dim128"): {("35781d31100d208942879b754ac1cf1fea69821936142f9b5cd301114135f59b", "35781d31100d208942879b754ac1cf1fea69821936142f9b5cd301114135f59b"): "emulated"},
     ("gate_up_hfq4g256", "base"): {("f85cbded623a9905539abbf0e8314ed1cb6874f8c5e36614ffd403e97c83cbc8",): "emulated"},
     ("gemm_f16", "base"): {("39c5db2e32ef11700ca9b4d15df781acd94b28475da9a6c094ada3859f339e25",): "emulated"},
+    ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2"): {("6649edac07fa62c5768c1a580882b7b9bc4e07b7686107386dc55253eab1938b",): "emulated"},
     ("gemm_hfq4g256", "base"): {("f0382ef3b0ff37fc1fa13198db16b0f0b4b18e8e5f74f2dffe5fb0bdb2c59fa2",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("7aeec6fe21ecf0e28d638e7f032292a86387c3a1b805e5baefe8540e4f24d710",): "emulated"},
     ("gemv_hfq4g256", "base"): {("531657adfdfe6a698d2a16625cb6cf7edf754fd9e0b049af37ec85c14303a076",): "emulated"},

@@ -79,6 +79,12 @@ _gemm_f16_routes = {
         "base",
         Launch("gemm_f16.base.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 16), cdiv(m, 16)), block=(16, 16)),
     ),
+    "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2": Route(
+        "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2",
+        Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 64), cdiv(m, 64)), block=(128,)),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2},
+    ),
 }
 
 
@@ -386,6 +392,7 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("attention", "dim128"): {("046cc1ee9376854d98b4eea9929f9c81540598634e649d78ff5d028c345f7cb1", "046cc1ee9376854d98b4eea9929f9c81540598634e649d78ff5d028c345f7cb1"): "emulated"},
     ("gate_up_hfq4g256", "base"): {("9ebe3b6a862e8378d3bfb23ba416970cebf962a408546aaf7587a6c8d052d2d1",): "emulated"},
     ("gemm_f16", "base"): {("adc016154a964685fbb6946180d34bd5b67208cc021c43bb31682fd8ce337645",): "emulated"},
+    ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2"): {("88488a161aeaf51b408b16b9b123fc603954ee6c0474ada2993156f8c80bcdf7",): "emulated"},
     ("gemm_f16", "wmma_gfx11"): {("3dc6d007f44ca5391bf01df48c22a88ebfafdd5d71c1e658545b9588676f7ce0",): "emulated"},
     ("gemm_hfq4g256", "base"): {("5f7b8c7055a3c3e3b01559ebf7f5db94f164533caa98cd7381bfd330f328b121",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("3778e85364a13e1f4f61bdeee9abd24f2204cdc04259f2b3382df7f3425bdca8",): "emulated"},

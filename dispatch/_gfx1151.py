@@ -79,6 +79,12 @@ _gemm_f16_routes = {
         "base",
         Launch("gemm_f16.base.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 16), cdiv(m, 16)), block=(16, 16)),
     ),
+    "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2": Route(
+        "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2",
+        Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 64), cdiv(m, 64)), block=(128,)),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2},
+    ),
 }
 
 
@@ -386,6 +392,7 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("attention", "dim128"): {("874ee0c854bdc7a2676a10ab2869d48cc58f80cc11c208a6df4ec65c48a2d9fc", "874ee0c854bdc7a2676a10ab2869d48cc58f80cc11c208a6df4ec65c48a2d9fc"): "emulated"},
     ("gate_up_hfq4g256", "base"): {("19652df340e07cf953cc8b4e3ad6dde3000886ecf747bf123fef79b17f1470b0",): "emulated"},
     ("gemm_f16", "base"): {("679e412809c500a2ae7b27d59fcfd9e971ef0845b4b2534aeb86eede07decdcc",): "emulated"},
+    ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2"): {("d6cd44c3cf1980e9ba4941e16e4545b898212f073551d1259fc76e43e83b9079",): "emulated"},
     ("gemm_f16", "wmma_gfx11"): {("a901b717d89b0c1cc3178e9b5f70a1f3a0a27b01e4c5a45b7b8794736b8dbefa",): "emulated"},
     ("gemm_hfq4g256", "base"): {("9e02e781c7c3cb5b6e8fdc9c6accd0277896f43e84db3a6105d03937c519f879",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("7e085bf5103b111e96148a88af7b10bc235f7ca97f3bacecbf18cff1d54e9e26",): "emulated"},

@@ -79,6 +79,12 @@ _gemm_f16_routes = {
         "base",
         Launch("gemm_f16.base.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 16), cdiv(m, 16)), block=(16, 16)),
     ),
+    "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2": Route(
+        "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2",
+        Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 64), cdiv(m, 64)), block=(128,)),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2},
+    ),
 }
 
 
@@ -390,6 +396,7 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("attention", "dim128"): {("79099e7662ad09e467f719c3ea4d4742ba727c26a4f5490da18ea2d90e6ba290", "79099e7662ad09e467f719c3ea4d4742ba727c26a4f5490da18ea2d90e6ba290"): "emulated"},
     ("gate_up_hfq4g256", "base"): {("0acedbed88b3ddd81256128f7f0af4f1bc8a75093b625b6e96ed5ea53dc78d33",): "emulated"},
     ("gemm_f16", "base"): {("0ac6dc07612a941dcf215739185ce946964997225b66fb7f5696ba81d5b5da4a",): "emulated"},
+    ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2"): {("3207a488cdb5431ab2003ab280dabef8539a138dfed3b3887338073774ba944a",): "emulated"},
     ("gemm_f16", "wmma_gfx12"): {("e55814ff4495ec2dc5770707c925269e50cbe2ab25c8f06dc4be631cc4b18a08",): "emulated"},
     ("gemm_hfq4g256", "base"): {("c2df6bfb8200d30502ae9f0deb6421ba882b7240641593c95121a434b86e818b",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("420bb7cd400e1e975fa2494f42c859158c1b78885deee26646af8d3fa526f816",): "emulated"},

@@ -79,6 +79,12 @@ _gemm_f16_routes = {
         "base",
         Launch("gemm_f16.base.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 16), cdiv(m, 16)), block=(16, 16)),
     ),
+    "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2": Route(
+        "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2",
+        Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 64), cdiv(m, 64)), block=(128,)),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2},
+    ),
 }
 
 
@@ -390,6 +396,7 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("attention", "dim128"): {("0e2dcf206ae3784ee9f23bc79e8535d99424783235266e4fcd95a07ab22936aa", "0e2dcf206ae3784ee9f23bc79e8535d99424783235266e4fcd95a07ab22936aa"): "emulated"},
     ("gate_up_hfq4g256", "base"): {("b31631dbcca3d88427959b9bc983b74356b8f78a3f5432d39058168d91c15a27",): "emulated"},
     ("gemm_f16", "base"): {("49029078dedc4327a99f1cb5f64a25d25434f1017f3f54f8761b17ac4a8b8d27",): "emulated"},
+    ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2"): {("b97f53d228c7f6642d3cc45383d7aca51e89f60ea7ecb5d5d26e9ce06440b1cf",): "emulated"},
     ("gemm_f16", "wmma_gfx12"): {("65fd0f1995d0ffbefa2911f2768224341a19b5bc7e161ff6dbcc95f9cc38bf7e",): "emulated"},
     ("gemm_hfq4g256", "base"): {("d10f0032766ff9d121785d2141a073f91d30e5178fff0e731ddc879fc662e973",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("b135f7e624653f3f8b54cbbece6de8d61d282ac2b95ce4af6fa303384dac554b",): "emulated"},

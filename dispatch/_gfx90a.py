@@ -79,6 +79,12 @@ _gemm_f16_routes = {
         "base",
         Launch("gemm_f16.base.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 16), cdiv(m, 16)), block=(16, 16)),
     ),
+    "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2": Route(
+        "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2",
+        Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 64), cdiv(m, 64)), block=(256,)),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2},
+    ),
 }
 
 
@@ -416,6 +422,7 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("gate_up_hfq4g256", "base"): {("a9069ce4e2ca3eaadc6928b52a6135473fb81cd4005fd2c3ed56739faf50b389",): "emulated"},
     ("gemm_f16", "base"): {("6b405e981b4a1521b4f3c7e8ef3692d27b403d6251c87075b2fc4eaac8f52110",): "emulated"},
     ("gemm_f16", "mfma"): {("5f2ee8145510950ac1de88278394dab3212f1dc5c4a5113ab56c3a341c88b023",): "emulated"},
+    ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2"): {("77aadc9b3e6bbaae7771adb1646b69cb19735b1d226d5b0ca631d150ca4162a3",): "emulated"},
     ("gemm_hfq4g256", "base"): {("e9094884f0ee7a41e52e4a1a58de8ec01b3096edd0a36ad1dddf59ec0b4b8cf3",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("e46bd39c69c06531d74bf05b28fa6b5742d624c8f3aee372bdb67ceffb995165",): "emulated"},
     ("gemm_hfq4g256", "mfma"): {("e65f2fa2e4aede7ef672d8ab386ee5b58133a32df9d60ad8dc1a78d98a5aa4eb",): "emulated"},

@@ -79,6 +79,12 @@ _gemm_f16_routes = {
         "base",
         Launch("gemm_f16.base.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 16), cdiv(m, 16)), block=(16, 16)),
     ),
+    "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2": Route(
+        "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2",
+        Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 64), cdiv(m, 64)), block=(256,)),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2},
+    ),
 }
 
 
@@ -410,6 +416,7 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("gate_up_hfq4g256", "base"): {("343ce02b49c190571aaf02d7eb9a5106b892ba470b5f06473ca11d1f003b11f7",): "emulated"},
     ("gemm_f16", "base"): {("7310e934be2ef0fcbddc2c3da3cf24be72508a96357c65b4ad6968da86b2e745",): "emulated"},
     ("gemm_f16", "mfma"): {("aa76f04d4ba5d551b0388395c57aa01b036e277cf25453cd963d7d0d6657ff05",): "emulated"},
+    ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2"): {("fbe195c8403376d1e2542223a43d714b5c18592f866a1a7ba3785e88f9c4300e",): "emulated"},
     ("gemm_hfq4g256", "base"): {("35f737f414b6cd5b9cba74b60f3b605430e7e5893404b12cd2e8c034515cee08",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("df35af490e45b871407f3734638eddc65b0c0946ca4b2a1f5c40a2c1bb89b96e",): "emulated"},
     ("gemm_hfq4g256", "mfma"): {("eb607c2a1fd2bf4d634ebc74a746bf014b761669114c85dd416e378557662422",): "emulated"},

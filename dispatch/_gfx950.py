@@ -79,6 +79,12 @@ _gemm_f16_routes = {
         "base",
         Launch("gemm_f16.base.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 16), cdiv(m, 16)), block=(16, 16)),
     ),
+    "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2": Route(
+        "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2",
+        Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2.hsaco", "gemm_f16", grid=lambda m, n: (cdiv(n, 64), cdiv(m, 64)), block=(256,)),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2},
+    ),
 }
 
 
@@ -414,6 +420,7 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("gate_up_hfq4g256", "base"): {("4c192ba449725bc4ab51605338be26b99f007b646d239905f6bef00e904ab676",): "emulated"},
     ("gemm_f16", "base"): {("16b76d73ac3477326d347d2cf73d6ca6aecb206ea40fa77dcdfaa79fbc1f4482",): "emulated"},
     ("gemm_f16", "mfma"): {("c3ed09b3251c559a326cbc5b9ee0ac0012b602f99bc0fd69ecbc2cfcc6725589",): "emulated"},
+    ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2"): {("b8844a066038de2a4446e34536e4b82fa1f9364d0831bc71186bb6d3d070d540",): "emulated"},
     ("gemm_hfq4g256", "base"): {("e6940b4c7d53331c99e93e32ed30fb799c3cf9f3c202b7fd9724c9a53aa92d43",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("c447a05b15dff85bcc35687a39ace854c12a3786e0b3d2e6f01ee0cf68604556",): "emulated"},
     ("gemm_hfq4g256", "mfma"): {("b79507978c4a9b924a8b79cafed04ba37b08f7a6ffca5d1790b17bc0f0965531",): "emulated"},

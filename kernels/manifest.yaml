@@ -315,6 +315,7 @@ kernels:
       - {m: 19, n: 31, k: 45}
     bench:
       - {m: 1024, n: 1024, k: 1024}
+      - {m: 4096, n: 4096, k: 4096}
     cost:
       bytes: 2 * k * (m + n) + 4 * m * n
       flops: 2 * m * n * k
@@ -337,3 +338,16 @@ kernels:
         block: 64
       - name: base
         block: 16, 16
+      # No AMD card has timed it, so it comes last: it is built and checked, and routed where it wins a tuning.
+      - name: triton
+        source: gemm_f16.py:gemm_f16
+        requires: >-
+          num_warps == (8 if ROWS == COLUMNS == 128 else 4) and not is_rdna1 and
+          (num_stages > 2 if is_nvidia else num_stages == 2 and ROWS == COLUMNS == 64)
+        # Its offsets have 32 bits. These clauses also give it 16-byte loads, and on AMD buffer instructions.
+        when: >-
+          k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and
+          m * k < 1073741824 and n * k < 1073741824 and m * n < 536870912
+        defines: {DEPTH: 64}
+        params: {ROWS: [64, 128], COLUMNS: [64, 128], num_warps: [4, 8], num_stages: [2, 3, 4]}
+        grid: cdiv(n, COLUMNS), cdiv(m, ROWS)

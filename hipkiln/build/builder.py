@@ -9,6 +9,7 @@ import os
 import shutil
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from hipkiln import files, interrupts
@@ -27,12 +28,13 @@ from hipkiln.plan.model import Candidate, Cell, Launch
 from hipkiln.project import Project
 from hipkiln.spec.model import Arch
 from hipkiln.toolchains.base import CompileError, Job
-from hipkiln.toolchains.choose import Toolchains
+from hipkiln.toolchains.choose import TRITON, Toolchains, role_of
 
 if TYPE_CHECKING:
     from hipkiln.fleet.remote import Fleet
 
 MANIFEST_VERSION = 1
+_AND = " + "
 
 
 class Unit(NamedTuple):
@@ -69,10 +71,10 @@ class Builder:
         for cell in [self.project.plan[arch][kernel]] if kernel else self.project.plan[arch].values():
             yield from (Unit(cell, candidate) for candidate in cell.candidates if candidate.launches)
 
-    def compiler(self, arch: Arch) -> Compiler:
-        """Raises KilnError if there is none."""
+    def compiler(self, arch: Arch, launch: Launch | None = None) -> Compiler:
+        """That of the launch's source, or else of the arch's HIP sources. Raises KilnError if there is none."""
         with self._lock:
-            toolchain = self.toolchains.for_vendor(arch.chip.is_nvidia)
+            toolchain = self.toolchains.for_role(_role(arch, launch))
             if toolchain.name not in self._compilers:
                 self._compilers[toolchain.name] = Compiler(toolchain, self.project.root, self.cache, self.fleet)
             return self._compilers[toolchain.name]
@@ -143,12 +145,13 @@ class Builder:
         made |= {buffer["file"]: buffer["sha256"] for row in rows for buffer in row.get("constants", {}).values()}
         seen: files.Seen = {f"{BUILD_FOLDER}/{arch.name}/{file}": sha256 for file, sha256 in made.items()}
         seen[f"{BUILD_FOLDER}/{arch.name}/"] = files.digest(sorted(made))
-        inputs = {json.dumps(found := self._inputs[arch.name, row["file"]]): found for row in rows}
+        inputs: dict[str, dict[str, Inputs]] = {_role(arch): {}}
+        for launch in (launch for unit in units for launch in unit.candidate.launches):
+            found = self._inputs[arch.name, launch.file]
+            inputs.setdefault(_role(arch, launch), {})[json.dumps(found)] = found
         receipt = Receipt(
             seen=seen | self.project.sources.seen | self.project.baselines.seen_of(Tuning, arch.name),
-            is_nvidia=arch.chip.is_nvidia,
-            toolchain=self.compiler(arch).toolchain.identity,
-            inputs=list(inputs.values()),
+            toolchains={role: (self.toolchains.for_role(role).identity, [*inputs[role].values()]) for role in inputs},
             count=len(units),
         )
         self.project.receipts.write(arch.name, receipt)
@@ -157,7 +160,7 @@ class Builder:
         """Without a compiler nothing can be shown to be current, so no manifest may say that it is."""
         files.remove(self.project.root / (manifest := f"{BUILD_FOLDER}/{arch.name}/manifest.json"))
         if arch.optional:
-            receipt = Receipt(seen={manifest: None}, is_nvidia=arch.chip.is_nvidia, toolchain=None, blocked=reason)
+            receipt = Receipt(seen={manifest: None}, toolchains={_role(arch): (None, [])}, blocked=reason)
             receipt["seen"] |= self.project.sources.seen
             self.project.receipts.write(arch.name, receipt)
 
@@ -173,7 +176,7 @@ class Builder:
             self.cache.trim()
 
     def job(self, unit: Unit, launch: Launch) -> tuple[Compiler, Source, Job]:
-        compiler = self.compiler(unit.cell.arch)
+        compiler = self.compiler(unit.cell.arch, launch)
         source = self.project.sources.source(unit.cell, unit.candidate.variant.name, launch)
         flags = compiler.toolchain.adapt((*source.flags, *launch.flags))
         return compiler, source, Job(self.project.root, unit.cell.arch.name, source.path, flags)
@@ -189,9 +192,21 @@ class Builder:
         return (self.project.build / unit.cell.arch.name / str(row["file"])).read_bytes()
 
     def toolchain(self, arch: Arch) -> str:
-        """As baselines/ names it: the same on every machine that has this compiler."""
-        found = self.compiler(arch).toolchain
-        return found.version if found.version.startswith(found.name) else f"{found.name} {found.version}"
+        """The label of the one that builds its HIP sources."""
+        return self.compiler(arch).toolchain.label
+
+    def made_with(self, unit: Unit) -> str:
+        """As baselines/ names the toolchains of a unit that is built."""
+        labels = {self.compiler(unit.cell.arch, launch).toolchain.label for launch in unit.candidate.launches}
+        return _AND.join(sorted(labels)) or self.toolchain(unit.cell.arch)
+
+    def has(self, arch: Arch, made_with: str) -> bool:
+        """Whether a baseline's toolchains are those that build here, so that it can be compared with."""
+        others = set(made_with.split(_AND)) - {self.toolchain(arch)}
+        with self._lock, suppress(KilnError):
+            if TRITON in made_with:
+                others.discard(self.toolchains.for_role(TRITON).label)
+        return not others
 
     def _records(self, arch: str) -> str:
         return f"{self.project.state}/records/{arch}"
@@ -246,15 +261,18 @@ class Builder:
         cell, candidate = unit
         self._inputs[job.arch, launch.file] = record["inputs"]
         kernels = [KernelInfo(*row) for row in record["kernels"]]
-        is_routed = candidate in self.routed(cell)
+        is_routed, toolchain = candidate in self.routed(cell), self.compiler(cell.arch, launch).toolchain
+        facts = record.get("facts", {})
+        lds = facts.get("dynamic_lds_bytes", 0)
         try:
-            info = symbols.find(launch.step.symbol, kernels, self.compiler(cell.arch).toolchain.demangler)
+            info = symbols.find(launch.step.symbol, kernels, toolchain.demangler).with_nulls(facts.get("null_args", 0))
             verify.check(cell, candidate, launch, info)
             if is_routed:
-                verify.check_routed(cell, launch, info)
+                verify.check_routed(cell, launch, info, lds)
         except KilnError as error:
             raise KilnError(f"{candidate.variant.place}: {source.template or source.path}: {error}") from None
         optional = {
+            "toolchain": launch.step.is_triton and {"name": toolchain.name, "version": toolchain.version},
             "template": source.template,
             "params": candidate.params,
             "constants": {
@@ -271,13 +289,17 @@ class Builder:
             "sha256": record["sha256"],
             "flags": job.flags,
             **{key: value for key, value in optional.items() if value},
-            "resources": verify.resources(cell, launch, info),
+            "resources": verify.resources(cell, launch, info, lds),
         }
 
 
 def manifest_text(head: Mapping[str, Any], artifacts: Iterable[Mapping[str, Any]]) -> str:
     rows = ",\n".join(f"  {json.dumps(row)}" for row in artifacts)
     return f'{json.dumps(head)[:-1]}, "artifacts": [\n{rows}\n]}}\n'
+
+
+def _role(arch: Arch, launch: Launch | None = None) -> str:
+    return role_of(arch.chip.is_nvidia, bool(launch and launch.step.is_triton))
 
 
 def _sweep(folder: str, wanted: set[str]) -> None:

@@ -22,6 +22,7 @@ from hipkiln.layout import BUILD_FOLDER
 from hipkiln.project import Project
 from hipkiln.spec.model import Arch
 from hipkiln.toolchains.base import Job, Toolchain
+from hipkiln.toolchains.choose import role_of
 
 FILE = f"{BUILD_FOLDER}/compile_commands.json"
 _OWN_OUTPUT = re.compile(rf"{BUILD_FOLDER}/[^/]+/[^/]+\.(hsaco|cubin)")
@@ -45,7 +46,7 @@ class Database:
             root, listed, places = self._project.root, set[object](), {}
             sources, headers = dict[str, Any](), dict[str, Any]()
             for arch in state[0]:
-                if toolchain := builder.toolchains.at_hand(arch.chip.is_nvidia):
+                if toolchain := builder.toolchains.at_hand(role_of(arch.chip.is_nvidia)):
                     places[toolchain.name] = toolchain.places
                     for job, output in _jobs(builder, arch, toolchain, listed):
                         sources[job.source] = _entry(toolchain, job, output)
@@ -67,7 +68,7 @@ def _jobs(builder: Builder, arch: Arch, toolchain: Toolchain, listed: set[object
     """For each source that is not yet listed, with its object. A routed candidate's flags are preferred."""
     root, sources = builder.project.root, builder.project.sources
     for cell, candidate in sorted(builder.units(arch.name), key=lambda unit: unit.candidate not in unit.cell.routes):
-        for launch in candidate.launches:
+        for launch in (launch for launch in candidate.launches if not launch.step.is_triton):
             # A template, or a generated variant, is listed by one of the files that have been made of it.
             is_file = launch.step.code is None
             key = sources.resolve(arch, launch.step) if is_file else (cell.kernel.name, candidate.variant.name)

@@ -5,6 +5,7 @@ outputs, and the inputs from their records. So the same files are still compared
 is missing or does not hold only sends the run down the long path.
 """
 
+import json
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -25,9 +26,7 @@ class Receipt(TypedDict, total=False):
     seen: files.Seen
     archs: list[str]
     pin: str | None
-    is_nvidia: bool
-    toolchain: str | None
-    inputs: list[Inputs]
+    toolchains: dict[str, tuple[str | None, list[Inputs]]]  # by role: its identity, and what its compiles read
     count: int  # of variants
     blocked: str | None
     view: list[str]
@@ -47,7 +46,7 @@ class Receipts:
 
     def write(self, name: str, receipt: Receipt) -> None:
         """`name` is an arch, `dispatch` or `editor`."""
-        new: Any = {**receipt, "plan": self._plan}
+        new: Any = json.loads(json.dumps({**receipt, "plan": self._plan}))
         old = files.read_sealed(self._folder / name)
         # How much a run has seen depends on what was selected. An up-to-date run must not rewrite for that.
         if not old or {**old, "seen": None} != {**new, "seen": None} or not self._unchanged(old, new["seen"]):
@@ -76,18 +75,18 @@ class Receipts:
         toolchains = Toolchains(plan["pin"], may_install=False)
         watchers: dict[str, Watcher] = {}
         for receipt in found.values():
-            if "toolchain" in receipt:
+            for role, (identity, inputs) in receipt.get("toolchains", {}).items():
                 try:
-                    toolchain = toolchains.for_vendor(receipt["is_nvidia"])
+                    toolchain = toolchains.for_role(role)
                 except KilnError:
                     toolchain = None
-                if receipt["toolchain"] != (toolchain and toolchain.identity):
+                if identity != (toolchain and toolchain.identity):
                     return None
                 if toolchain and editor["places"].get(toolchain.name, toolchain.places) != toolchain.places:
                     return None
                 if toolchain and toolchain.name not in watchers:
                     watchers[toolchain.name] = Watcher(self._root, toolchain.homes, Cache())
-                if toolchain and any(map(watchers[toolchain.name].change, receipt["inputs"])):
+                if toolchain and any(map(watchers[toolchain.name].change, inputs)):
                     return None
             if not self._unchanged(receipt):
                 return None

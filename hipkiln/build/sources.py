@@ -46,7 +46,8 @@ class Sources:
     def choices(self, arch: Arch, step: Step) -> list[str]:
         """The files that could serve, the best first: chip, families, base. Each may be a template."""
         stem, extension = posixpath.splitext(step.source.removesuffix(".j2"))
-        endings = (".j2", "") if step.source.endswith(".j2") else ("", ".j2")
+        endings: tuple[str, ...] = (".j2", "") if step.source.endswith(".j2") else ("", ".j2")
+        endings = ("",) if step.is_triton else endings
         tags = [f".{tag}" for tag in arch.tags] if step.resolve else []
         return [f"{stem}{tag}{extension}{ending}" for tag in (*tags, "") for ending in endings]
 
@@ -61,6 +62,8 @@ class Sources:
         path = self.resolve(cell.arch, launch.step)
         if path is None:
             raise KilnError(f"{launch.step.source} does not exist")
+        if launch.step.is_triton:
+            return Source(path, flags=(f"-I{self.folders.source}",))
         if not path.endswith(".j2"):
             return Source(path)
         values = {**cell.arch.facts, "kernel": cell.kernel.name, "variant": variant, **launch.values}

@@ -19,7 +19,8 @@ def check(cell: Cell, candidate: Candidate, launch: Launch, info: KernelInfo) ->
     _check_args(cell, candidate, launch, info)
 
 
-def check_routed(cell: Cell, launch: Launch, info: KernelInfo) -> None:
+def check_routed(cell: Cell, launch: Launch, info: KernelInfo, own_lds: int) -> None:
+    """`own_lds` is the dynamic LDS that the compiler asks for."""
     if info.is_empty:
         raise KilnError(
             f"{info.symbol} is routed, but compiles to an empty body: give it a 'requires' for the chips that it serves"
@@ -29,16 +30,17 @@ def check_routed(cell: Cell, launch: Launch, info: KernelInfo) -> None:
             f"'block' has {threads} threads, but {info.symbol} takes at most {info.max_block}: "
             "lower it, or raise __launch_bounds__"
         )
-    if (lds := info.lds_bytes + _dynamic_lds(launch)) > cell.arch.chip.lds_bytes:
+    if (lds := info.lds_bytes + own_lds + _dynamic_lds(launch)) > cell.arch.chip.lds_bytes:
         raise KilnError(
             f"it needs {lds} bytes of LDS, static and dynamic together, but the chip has "
             f"{cell.arch.chip.lds_bytes}: add 'requires: lds_bytes >= {lds}'"
         )
 
 
-def resources(cell: Cell, launch: Launch, info: KernelInfo) -> dict[str, Any]:
-    found = info.resources()
-    found["occupancy"] = min(occupancy.limits(cell.arch.chip, info, _threads(launch), _dynamic_lds(launch)).values())
+def resources(cell: Cell, launch: Launch, info: KernelInfo, own_lds: int) -> dict[str, Any]:
+    found = info.resources() | ({"dynamic_lds_bytes": own_lds} if own_lds else {})
+    limits = occupancy.limits(cell.arch.chip, info, _threads(launch), own_lds + _dynamic_lds(launch))
+    found["occupancy"] = min(limits.values())
     return found
 
 
@@ -54,7 +56,7 @@ def _dynamic_lds(launch: Launch) -> int:
 def _check_args(cell: Cell, candidate: Candidate, launch: Launch, info: KernelInfo) -> None:
     if cell.kernel.args is None and launch.passed is None:
         return
-    built = [(kind, size) for kind, _, size in info.args if not kind.startswith("hidden")]
+    built = [(kind, size) for kind, _, size in info.args if not kind.startswith(("hidden", "null"))]
     declared = list(_declared(cell, candidate, launch))
     key = "args" if launch.passed is None else "pass"
     if len(built) != len(declared):

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 class KernelInfo(NamedTuple):
     symbol: str
-    args: list[tuple[str, int, int]]  # kind, offset, size; the kind is pointer, value, unknown or hidden_*
+    args: list[tuple[str, int, int]]  # kind, offset, size; the kind is pointer, value, unknown, null or hidden_*
     kernarg_bytes: int
     wave_size: int
     max_block: int
@@ -18,6 +18,13 @@ class KernelInfo(NamedTuple):
     sgpr_spills: int
     code_bytes: int
     is_empty: bool
+
+    def with_nulls(self, count: int) -> "KernelInfo":
+        """Its last few arguments are the compiler's own, and a launch passes null pointers for them."""
+        if not count:
+            return self
+        last = [arg for arg in self.args if not arg[0].startswith("hidden")][-count:]
+        return self._replace(args=[("null", arg[1], arg[2]) if arg in last else arg for arg in self.args])
 
     def resources(self) -> dict[str, Any]:
         """As the hash manifest lists them."""

@@ -7,6 +7,7 @@ from typing import Any
 from hipkiln.codeobject import KernelInfo
 
 _MAX_THREADS, _MIN_STACK_SIZE, _KPARAM_INFO, _REGCOUNT, _KPARAM_INFO_V2 = 0x05, 0x12, 0x17, 0x2F, 0x45
+_EXACT_THREADS = 0x10
 _SIZED = 4  # the one format whose value follows the attribute's header
 _ENTRY = 0x10  # in st_other: a __global__ function
 _IDLE = {0xB82, 0xA02, 0x94D, 0x947, 0x918}  # LDC and MOV of the stack pointer, EXIT, BRA, NOP
@@ -33,7 +34,7 @@ def read(elf: Any) -> list[KernelInfo]:
             if attribute in (_KPARAM_INFO, _KPARAM_INFO_V2):
                 _, _, offset, packed = struct.unpack("<IHHI", value)
                 args.append(("unknown", offset, packed >> 18 if attribute == _KPARAM_INFO else packed & 0xFFFF))
-            elif attribute == _MAX_THREADS:
+            elif attribute in (_MAX_THREADS, _EXACT_THREADS):
                 x, y, z = struct.unpack("<III", value)
                 max_block = x * y * z
         args.sort()

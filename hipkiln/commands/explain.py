@@ -12,7 +12,7 @@ from hipkiln.commands import output, streams
 from hipkiln.errors import KilnError, suggest
 from hipkiln.evidence import levels
 from hipkiln.layout import BUILD_FOLDER
-from hipkiln.plan import planner
+from hipkiln.plan.hints import scalar_domains
 from hipkiln.plan.model import Cell, Launch
 from hipkiln.project import Project
 from hipkiln.runtime import tuned
@@ -51,7 +51,7 @@ def _cell(loaded: Project, target: str, kernel: str) -> Cell:
 
 
 def _scalars(cell: Cell, words: Sequence[str]) -> dict[str, float]:
-    known = planner.scalar_domains(cell.kernel)
+    known = scalar_domains(cell.kernel)
     found: dict[str, float] = {}
     for word in words:
         name, _, text = word.partition("=")

@@ -23,7 +23,7 @@ def source_line(builder: Builder, unit: Unit, symbol: str, offset: int) -> str |
     rows = builder.artifacts(unit)
     launch = next(launch for launch, row in zip(unit.candidate.launches, rows, strict=True) if row["symbol"] == symbol)
     compiler, _, job = builder.job(unit, launch)
-    flags = (*job.flags, "-gline-tables-only", "-fdebug-compilation-dir=.")
+    flags = (*job.flags, *compiler.toolchain.line_flags)
     try:
         twin = bundle.device_code(compiler.obtain(dataclasses.replace(job, flags=flags))[1])
         shipped = bundle.device_code((builder.project.build / job.arch / launch.file).read_bytes())

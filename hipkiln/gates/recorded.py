@@ -13,7 +13,7 @@ from hipkiln.gates.results import BLOCKED, PASSED, Result
 def row_of(builder: Builder, unit: Unit, gpu: Gpu, opened: Iterable[str]) -> Correctness:
     root = builder.project.root
     read = {path: mark for path in opened if not path.endswith(".py") and (mark := files.file_sha256(root / path))}
-    toolchain, launch = builder.toolchain(unit.cell.arch), content.launch_digest(*unit)
+    toolchain, launch = builder.made_with(unit), content.launch_digest(*unit)
     return Correctness(
         unit.candidate.name,
         toolchain,
@@ -31,7 +31,7 @@ def current(builder: Builder, unit: Unit) -> list[Correctness]:
     rows = [row for row in project.baselines.rows(Correctness, *unit.names[:2]) if row.variant == unit.candidate.name]
     if not rows or not (objects := builder.objects(unit)) or unit.candidate.variant.known_bad:
         return []
-    now = builder.toolchain(unit.cell.arch), objects, content.launch_digest(*unit), _check(builder, unit)
+    now = builder.made_with(unit), objects, content.launch_digest(*unit), _check(builder, unit)
     return [
         row
         for row in rows

@@ -14,6 +14,7 @@ from hipkiln.gates.results import BLOCKED, FAILED, PASSED, Result
 from hipkiln.spec.expr import Expr
 from hipkiln.spec.model import Waiver
 from hipkiln.toolchains import listing
+from hipkiln.toolchains.choose import TRITON
 
 Values = Mapping[str, int]
 SPILLS = ("vgpr_spills", "sgpr_spills", "scratch_bytes")
@@ -78,8 +79,14 @@ def _spills_more(old: Values, new: Values) -> bool:
 
 def static_values(rows: Sequence[Mapping[str, Any]], matrix: Sequence[int]) -> dict[str, int]:
     """Of a route, from its artifacts and the number of matrix instructions in each."""
-    each = [row["resources"] | {"matrix_instructions": count} for row, count in zip(rows, matrix, strict=True)]
+    each = [_resources(row) | {"matrix_instructions": count} for row, count in zip(rows, matrix, strict=True)]
     return {name: total(row[name] for row in each) for name, total in _STATIC.items()}  # type: ignore[operator]
+
+
+def _resources(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The dynamic LDS that a compiler asks for is as fixed as static LDS, and counts with it."""
+    found = row["resources"]
+    return {**found, "lds_bytes": found["lds_bytes"] + found.get("dynamic_lds_bytes", 0)}
 
 
 def counted_values(counts: Values) -> dict[str, int]:
@@ -98,7 +105,7 @@ def spills(unit: Unit, rows: Sequence[Mapping[str, Any]]) -> list[Change]:
 
 
 def info_of(row: Mapping[str, Any]) -> KernelInfo:
-    fields: dict[str, Any] = {**row["resources"], "symbol": row["symbol"], "is_empty": False}
+    fields: dict[str, Any] = {**_resources(row), "symbol": row["symbol"], "is_empty": False}
     return KernelInfo(*(fields[name] for name in KernelInfo._fields))
 
 
@@ -146,7 +153,7 @@ class ResourceCheck:
             cases = content.cases_digest(builder.project.root, cell, candidate)
         return Resources(
             variant=candidate.name,
-            toolchain=builder.toolchain(cell.arch),
+            toolchain=builder.made_with(unit),
             evidence="emulated" if cases else "static",
             values={name: value for name, value in values.items() if value},
             launch=content.launch_digest(cell, candidate),
@@ -176,9 +183,13 @@ class ResourceCheck:
             return Finding(result(BLOCKED, "it is not built"), None, {})
         if beyond := list(beyond_limits(unit, artifacts)):
             return Finding(result(FAILED, *beyond, "rule it out there with 'requires' or 'when'"), None, {}, (), True)
-        rows, toolchain = builder.project.baselines.rows(Resources, *unit.names[:2]), builder.toolchain(cell.arch)
-        own = [row for row in rows if row.toolchain == toolchain]
-        stored = next((row for row in own if row.variant == candidate.name), None)
+        rows, key = (
+            builder.project.baselines.rows(Resources, *unit.names[:2]),
+            (candidate.name, builder.made_with(unit)),
+        )
+        own = [row for row in rows if builder.has(cell.arch, row.toolchain)]
+        kin = [row for row in rows if (TRITON in row.toolchain) == candidate.is_triton]
+        stored = next((row for row in own if row.key == key), None)
         now = self.now(unit, is_recording or bool(stored and stored.cases)) if stored or is_recording else None
         status, note, old = PASSED, "", dict[str, int]()
         if stored and now:
@@ -189,8 +200,8 @@ class ResourceCheck:
                 why = "its cases have changed: run `doit baseline`" if now.cases else "it did not pass on the emulator"
                 status, note = BLOCKED, f"its counters are not comparable, because {why}"
             found = changes(old, now.values, waivers(unit))
-        elif rows and not own:
-            status, note, found = BLOCKED, f"not comparable: the baseline is from {rows[0].toolchain}", []
+        elif kin and not any(row in own for row in kin):
+            status, note, found = BLOCKED, f"not comparable: the baseline is from {kin[0].toolchain}", []
         else:  # a new name must not be a way round a spill
             note = "it is within the hardware's limits, and has no baseline"
             found = spills(unit, artifacts) if own and candidate in builder.routed(cell) else []

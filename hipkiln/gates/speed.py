@@ -74,7 +74,7 @@ def recorded(builder: Builder, cell: Cell) -> list[Finding]:
             finding = Finding(subject, BLOCKED, f"there is no {cell.arch.name} GPU here, and no baseline of this code")
             if own and (artifacts := builder.artifacts(finding.unit)):
                 mark = digest(subject.bench.recipe(subject.candidate, artifacts))
-                row = _baseline(subject, [row for row in own if row.toolchain == builder.toolchain(cell.arch)])
+                row = _baseline(subject, [row for row in own if builder.has(cell.arch, row.toolchain)])
                 if row and digest(row.measured.recipe) == mark:
                     note = f"recorded on {row.device}, {row.measured.driver}"
                     finding = Finding(subject, IDENTICAL, note, row, row.measured, is_recorded=True)
@@ -138,8 +138,8 @@ class SpeedCheck:
         if not builder.artifacts(unit) or self._is_wrong(unit):
             return Finding(subject, BLOCKED, "it fails correctness" if builder.artifacts(unit) else "it is not built")
         rows = builder.project.baselines.rows(Speed, *unit.names[:2])
-        here = gpu.product, gpu.cu_count, builder.toolchain(unit.cell.arch)
-        row = _baseline(subject, [row for row in rows if (row.device, row.cu_count, row.toolchain) == here])
+        here = [row for row in rows if (row.device, row.cu_count) == (gpu.product, gpu.cu_count)]
+        row = _baseline(subject, [row for row in here if builder.has(unit.cell.arch, row.toolchain)])
         if row is None:
             other = _baseline(subject, rows)
             source = other and f"{other.device} with {other.cu_count} CUs, and {other.toolchain}"

@@ -95,7 +95,11 @@ def _served(contents: Contents) -> dict[str, Arch]:
 
 def _objects(contents: Contents, arch: Arch) -> Iterator[_Object]:
     for unit in contents.units(arch):
-        if unit.candidate.variant.known_bad:
+        if unit.candidate.is_triton:
+            name = f"{unit.cell.kernel.name}:{unit.candidate.variant.name}"
+            if (note := f"{name} is left out of hipfire's layout: hipfire hands in HIP sources") not in contents.notes:
+                contents.notes.append(note)
+        if unit.candidate.variant.known_bad or unit.candidate.is_triton:
             continue
         for launch, row in zip(unit.candidate.launches, contents.builder.artifacts(unit), strict=True):
             yield _Object(
@@ -131,7 +135,7 @@ def _named(contents: Contents, objects: Sequence[_Object]) -> Mapping[str, _Obje
     # A tagged file that was resolved is launched as its base is. One that is a variant of its own may not be.
     give([(_word(_stem(each.declared)), by_file[each.origin]) for each in objects if each.origin])
     present = files.listing(contents.project.root / contents.project.sources.folders.source)
-    taken.update(_word(_stem(name)) for name in present if not name.endswith((".h", ".hpp", ".cuh")))
+    taken.update(_word(_stem(name)) for name in present if not name.endswith((".h", ".hpp", ".cuh", ".py")))
     for is_tagged in (False, True):
         chosen = (each for path, each in by_file.items() if bool(_TAGS.search(_stem(path))) == is_tagged)
         give([(k.symbol, each) for each in chosen for k in read_kernels(each.data) if not k.symbol.startswith("_Z")])

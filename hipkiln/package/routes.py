@@ -21,6 +21,7 @@ from hipkiln.spec.model import Arch, Arg, Kernel
 VERSION = 1
 Data = dict[str, Any]
 _WIDTH = 120
+_NULL: Data = {"type": "int", "value": 0}
 
 
 def folder(contents: Contents) -> Files:
@@ -145,8 +146,9 @@ class _Routes:
         resources, passed = row["resources"], launch.passed
         if passed is None and self._cell.kernel.args is not None:
             passed = tuple(expr.parse(name, launch.step.place) for name in self._args)
-        args = [
-            {"offset": offset, "size": size, **self._passed(candidate, passed[index] if passed else None, kind, size)}
+        args: list[Data] = [
+            {"offset": offset, "size": size}
+            | (_NULL if kind == "null" else self._passed(candidate, passed[index] if passed else None, kind, size))
             for index, (kind, offset, size) in enumerate(resources["args"])
         ]
         return {
@@ -156,7 +158,7 @@ class _Routes:
                 key: [*(self._trees.of(size, INT) for size in sizes), 1, 1][:3] if sizes else None
                 for key, sizes in (("grid", launch.grid), ("block", launch.block))
             },
-            "lds": self._trees.of(launch.lds, INT) if launch.lds else 0,
+            "lds": self._trees.of(launch.lds, INT) if launch.lds else resources.get("dynamic_lds_bytes", 0),
             "static_lds": resources["lds_bytes"],
             **{key: resources[key] for key in ("max_block", "wave_size", "kernarg_bytes")},
             "args_bytes": max((arg["offset"] + arg["size"] for arg in args), default=0),

@@ -3,15 +3,17 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 
 from hipkiln import files
 from hipkiln.errors import KilnError, Place
+from hipkiln.plan import triton
+from hipkiln.plan.hints import Known, scalar_domains
 from hipkiln.plan.model import Candidate, Launch
 from hipkiln.spec import expr, foreach
 from hipkiln.spec.expr import Expr, Value
-from hipkiln.spec.model import Arch, Kernel, Step, Variant
+from hipkiln.spec.model import Arch, Arg, Kernel, Step, Variant
 
 
 class PlacedError(KilnError):
@@ -26,7 +28,13 @@ def expand(arch: Arch, kernel: Kernel, variant: Variant) -> Iterator[Candidate |
         if step.wave and step.wave not in arch.chip.wave_sizes:
             yield f"it needs waves of {step.wave}, which {arch.chip.name} does not run"
             return
+        if step.is_triton and (reason := triton.unsupported(arch, step)):
+            yield reason
+            return
     first, barred = True, _barred(arch, variant)
+    # One manifest serves both vendors, so a setting that only the other has makes no further candidates.
+    idle = triton.foreign(arch) if {step.is_triton for step in variant.steps} == {True} else ()
+    built: set[object] = set()
     for row in itertools.product(*variant.params.values()):
         params = dict(zip(variant.params, row, strict=True))
         macros = [_macros(arch, step, params) for step in variant.steps]
@@ -35,6 +43,9 @@ def expand(arch: Arch, kernel: Kernel, variant: Variant) -> Iterator[Candidate |
         if unmet:
             yield f"it requires {unmet}"
             continue
+        if (effective := tuple(value for key, value in params.items() if key not in idle)) in built:
+            continue
+        built.add(effective)
         if variant.steps and variant.steps[0].wave:
             values["wave_size"] = variant.steps[0].wave
         _check_shapes(arch, kernel, variant, values)
@@ -42,7 +53,7 @@ def expand(arch: Arch, kernel: Kernel, variant: Variant) -> Iterator[Candidate |
         stem = f"{kernel.name}.{name}"
         when = condition(variant.when, arch, values)
         prefer = condition([variant.prefer], arch, values) if variant.prefer else None
-        yield Candidate(
+        candidate = Candidate(
             name=name,
             variant=variant,
             params=params,
@@ -61,6 +72,7 @@ def expand(arch: Arch, kernel: Kernel, variant: Variant) -> Iterator[Candidate |
             unrouted=barred or _untuned(variant, prefer, first),
             may_be_routed=not barred,
         )
+        yield _with_triton(arch, kernel, candidate, macros) if candidate.is_triton else candidate
         first = False
 
 
@@ -125,7 +137,7 @@ def _values(kernel: Kernel, macros: Mapping[str, Value | None]) -> dict[str, Val
 
 
 def _launch(arch: Arch, kernel: Kernel, step: Step, macros: Mapping[str, Value | None], stem: str) -> Launch:
-    wave_size = int(step.wave or arch.facts["wave_size"])
+    wave_size = arch.chip.wave_size if step.is_triton else int(step.wave or arch.facts["wave_size"])
     values = _values(kernel, macros)
     values["wave_size"] = wave_size
     flags = [*arch.flags, *step.flags]
@@ -144,6 +156,34 @@ def _launch(arch: Arch, kernel: Kernel, step: Step, macros: Mapping[str, Value |
         lds=_size(step.lds, arch, values, 0) if step.lds else None,
         passed=None if step.passed is None else tuple(fold(item, arch, values) for item in step.passed),
     )
+
+
+def _with_triton(
+    arch: Arch, kernel: Kernel, candidate: Candidate, macros: Sequence[Mapping[str, Value | None]]
+) -> Candidate:
+    """With the flags and the block of each Triton launch, which rest on the rest of the candidate."""
+
+    def folded(arg: Arg) -> Arg:
+        shape = arg.shape and tuple(fold(size, arch, candidate.values) for size in arg.shape)
+        return dataclasses.replace(arg, shape=shape, stride=arg.stride and fold(arg.stride, arch, candidate.values))
+
+    known = Known([condition(kernel.assume, arch, kernel.values), candidate.when], scalar_domains(kernel))
+    args = [folded(arg) for arg in kernel.args or ()]
+    signature = triton.Signature(args, candidate.scratch, list(candidate.constants), known)
+    launches = []
+    for launch, own in zip(candidate.launches, macros, strict=True):
+        if (step := launch.step).is_triton:
+            if kernel.args is None:
+                raise PlacedError(step.place, "a Triton source gets its types from 'args': declare them")
+            values = {name: launch.values[name] for name in own}
+            for name, why in triton.faults(arch, values):
+                raise PlacedError(step.places[name], f"on {arch.name}, {name}: {values[name]} {why}")
+            passed = [expr.parse(arg.name, step.place) for arg in args] if launch.passed is None else launch.passed
+            flags = triton.flags(arch, step, values, [signature.of(item) for item in passed])
+            threads = int(values.get("num_warps", triton.NUM_WARPS)) * launch.wave_size
+            launch = dataclasses.replace(launch, flags=flags, block=(expr.parse(threads, step.place),))
+        launches.append(launch)
+    return dataclasses.replace(candidate, launches=tuple(launches))
 
 
 def _size(item: Expr, arch: Arch, values: Mapping[str, Value], least: int) -> Expr:

@@ -38,6 +38,11 @@ class Candidate:
     unrouted: str | None  # why it is built and checked, but not routed unless it wins a tuning
     may_be_routed: bool  # whether it may win one
 
+    @property
+    def is_triton(self) -> bool:
+        """Whether any of its sources is."""
+        return any(launch.step.is_triton for launch in self.launches)
+
 
 @dataclass(slots=True, frozen=True)
 class Cell:

@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from hipkiln.errors import KilnError, Problems
 from hipkiln.plan import candidates, proof
+from hipkiln.plan.hints import scalar_domains
 from hipkiln.plan.model import Candidate, Cell, Plan
 from hipkiln.plan.proof import Domain
-from hipkiln.runtime.dtypes import DTYPES
 from hipkiln.spec.model import Arch, Kernel, Spec
 
 MAX_CANDIDATES = 200_000
@@ -36,22 +36,6 @@ def plan(spec: Spec, problems: Problems) -> Plan:
         for cell, _ in planned:
             result[cell.arch.name][kernel.name] = cell
     return result
-
-
-def scalar_domains(kernel: Kernel) -> dict[str, Domain]:
-    """The values that each name in a condition can take. A pointer is its address, or 0 for null."""
-    domains = dict.fromkeys([*kernel.dimensions, "cu_count"], Domain(1, 2**63 - 1))
-    for arg in kernel.args or ():
-        dtype = DTYPES[arg.dtype]
-        if arg.is_pointer:
-            domains[arg.name] = Domain(0 if arg.optional else 1, 2**64 - 1)
-        elif dtype.kind == "float":
-            domains[arg.name] = Domain(-math.inf, math.inf, real=True)
-        else:
-            bits = 1 if arg.dtype == "bool" else 8 * dtype.size - (dtype.kind == "int")
-            low = 1 if arg.name in kernel.dimensions else -(2**bits) if dtype.kind == "int" else 0
-            domains[arg.name] = Domain(low, 2**bits - 1)
-    return domains
 
 
 def _cell(arch: Arch, kernel: Kernel, domains: Mapping[str, Domain]) -> tuple[Cell, proof.Verdict | None]:

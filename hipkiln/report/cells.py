@@ -94,7 +94,7 @@ class Cells:
 
     def _baseline_objects(self, unit: Unit) -> tuple[str, ...]:
         rows = self._builder.project.baselines.rows(Resources, *unit.names[:2])
-        key = unit.candidate.name, self._builder.toolchain(unit.cell.arch)
+        key = unit.candidate.name, self._builder.made_with(unit)
         return next((row.objects for row in rows if row.key == key), ())
 
 

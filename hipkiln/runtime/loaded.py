@@ -118,16 +118,19 @@ class Loaded:
         if shape is None:
             return None
         values = launch.passed or (lambda given: [given[name] for name in names])
-        if len(sample := values(scalars)) != len(places):
+        own = [place for place in places if place[0] != "null"]
+        if len(sample := values(scalars)) != len(own):
             raise BadObject(f"{launch.file} takes other arguments than the dispatch module passes: run `doit`")
         codes, end = "<", 0
-        for value, (_, offset, size) in zip(sample, places, strict=True):
+        for value, (_, offset, size) in zip(sample, own, strict=True):
             code = _FLOATS.get(size) if isinstance(value, float) else _INTEGERS[size][value < 0]
             try:
                 struct.pack(f"<{code}", value)
             except (OverflowError, struct.error):
                 raise ValueError(f"{self._name}: {value} does not fit in an argument of {size} bytes") from None
             codes, end = f"{codes}{offset - end}x{code}", offset + size
+        if len(own) < len(places):  # null pointers come last
+            codes += f"{places[-1][1] + places[-1][2] - end}x"
         pack, offsets, launcher = struct.Struct(codes).pack, [place[1] for place in places], self._device.launcher
         return lambda given: launcher(kernel, shape, pack(*values(given)), offsets, stream)
 
@@ -136,7 +139,7 @@ class Loaded:
         assert launch.grid
         assert launch.block
         grid, block = ((*map(int, formula(scalars)), 1, 1)[:3] for formula in (launch.grid, launch.block))
-        lds = int(launch.lds(scalars)) if launch.lds else 0
+        lds = (int(launch.lds(scalars)) if launch.lds else 0) + resources.get("dynamic_lds_bytes", 0)
         if 0 in grid:
             return None
         if not all(0 < size <= most for size, most in zip(grid, self._device.max_grid, strict=True)):

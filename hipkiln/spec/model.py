@@ -101,6 +101,8 @@ class Step:
     block: tuple[Expr, ...] = ()
     lds: Expr | None = None
     passed: tuple[Expr, ...] | None = None  # None: the kernel's args, in order
+    is_triton: bool = False  # then `symbol` is its function, and the defines and params are its constants and settings
+    places: Mapping[str, Place] = field(default_factory=dict)  # of those
 
 
 @dataclass(frozen=True)

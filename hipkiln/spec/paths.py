@@ -53,6 +53,15 @@ def inside_project(folder: str, name: str) -> str:
     return path
 
 
+def split_source(text: str) -> tuple[str, str]:
+    """The file, and for a Triton source its function."""
+    if match := re.fullmatch(r"(.+\.py):([A-Za-z_]\w*)", text, re.ASCII):
+        return match[1], match[2]
+    if re.search(r"\.py(\.j2)?(:|$)", text):
+        raise KilnError(f"cannot read {text!r}: write a Triton source like 'file.py:my_kernel'")
+    return text, ""
+
+
 def locate(text: str, root: Path) -> Function:
     """Check `file.py:function` without running the file."""
     match = re.fullmatch(r"(.+\.py):([A-Za-z_]\w*)", text)

@@ -4,7 +4,7 @@ import base64
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,12 @@ from hipkiln.usercode import Function
 
 MAX_CANDIDATES = 4096
 _ORIGINS = ("source", "call", "generator", "steps", "code")
+_HIP_ONLY = {
+    "symbol": "the function is named in 'source'",
+    "block": "it is num_warps waves",
+    "lds": "the compiler says how much it needs",
+    "flags": "give settings such as num_stages in 'params' or 'defines'",
+}
 
 
 @dataclass(frozen=True)
@@ -157,9 +163,10 @@ def _step(layers: list[Map], scalars: set[str], buffers: set[str], scope: Scope)
                 raise KilnError(f"the define {name} has the name of an argument or a dimension: rename one")
     scalars = scalars | defines.keys()
     named = next((layer for layer in reversed(layers) if "source" in layer or "code" in layer), layers[-1])
-    source = ""
+    source = function = ""
     with problems.at(named.at("source")):
-        source = scope.folders.file(str(named.get("source", f"{scope.stem}.hip")))
+        file, function = paths.split_source(str(named.get("source", f"{scope.stem}.hip")))
+        source = scope.folders.file(file)
     shape = {key: scope.expressions(nearest(layers, key), key, scalars) for key in ("grid", "block")}
     for key, dims in shape.items():
         if len(dims) > 3:
@@ -169,7 +176,7 @@ def _step(layers: list[Map], scalars: set[str], buffers: set[str], scope: Scope)
     for item in passed or ():
         if item.names - scalars & buffers and item.text not in buffers:
             problems.add(item.place, f"pass: '{item}' computes with a buffer: pass the offset as a scalar")
-    return Step(
+    step = Step(
         source=source,
         place=named.at("source"),
         symbol=str(nearest(layers, "symbol").get("symbol", scope.stem)),
@@ -183,6 +190,14 @@ def _step(layers: list[Map], scalars: set[str], buffers: set[str], scope: Scope)
         lds=scope.one(nearest(layers, "lds"), "lds", scalars),
         passed=passed,
     )
+    if not function or step.code is not None:
+        return step
+    # Further out, these keys are the defaults of the HIP variants beside it.
+    for layer in layers[next(index for index, layer in enumerate(layers) if layer is named) :]:
+        for key in layer.keys() & _HIP_ONLY.keys():
+            problems.add(layer.at(key), f"a Triton source takes no '{key}': {_HIP_ONLY[key]}")
+    places = {name: raw.at(name) for raw in (defines, merged(layers, "params")) for name in raw}
+    return replace(step, is_triton=True, symbol=function, flags=scope.folders.flags, block=(), lds=None, places=places)
 
 
 def _check_macro(name: str, values: Sequence[object]) -> None:

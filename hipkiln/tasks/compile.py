@@ -56,7 +56,8 @@ class Compilation:
         """Why the arch cannot be built here. It is said once."""
         with self._lock:
             if arch.name not in self._refusals:
-                proven = any(not self.builder.staleness(unit) for unit in self.builder.units(arch.name))
+                own = (unit for unit in self.builder.units(arch.name) if not unit.candidate.is_triton)
+                proven = any(not self.builder.staleness(unit) for unit in own)
                 reason = self._refusals[arch.name] = None if proven else self.builder.refusal(arch)
                 if reason:
                     say(f"{arch.name}: {'blocked' if arch.optional else 'error'}: {reason}", sys.stderr)

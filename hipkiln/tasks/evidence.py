@@ -107,12 +107,17 @@ class _Recording:
                 self.refused.setdefault(unit.name, finding.note)
                 continue
             try:
-                row = floors.speed_row(finding, gpu, self._builder.toolchain(unit.cell.arch), self._reason)
+                row = floors.speed_row(finding, gpu, self._builder.made_with(unit), self._reason)
             except floors.NeedsReason as error:
                 self.refused[unit.name], self.needs_reason = str(error), True
                 continue
             stored = self._baselines.rows(Speed, *unit.names[:2])
-            rivals = [replace(other, routed=False) for other in stored if row.routed and other.key[:-1] == row.key[:-1]]
+            rivals = [
+                replace(other, routed=False)
+                for other in (stored if row.routed else ())
+                if (other.device, other.cu_count, other.shape) == (row.device, row.cu_count, row.shape)
+                and self._builder.has(unit.cell.arch, other.toolchain)
+            ]
             self.changed |= self._baselines.merge(Speed, *unit.names[:2], [*rivals, row])
             self.counts["timed"] += 1
             for data in unit.candidate.variant.constants.values():  # the objects are in the cache already

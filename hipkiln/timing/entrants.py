@@ -87,7 +87,7 @@ class Bench:
         return Workload(digest, kernel.name, arguments, case, kernel.inputs, kernel.values)
 
     def recipe(self, candidate: Candidate, rows: Sequence[Mapping[str, Any]]) -> Recipe:
-        """`rows` are its artifacts."""
+        """`rows` are its artifacts. What they add to a launch is spelt out, since an old object has no row."""
         names = {*(arg.name for arg in (*(self.cell.kernel.args or ()), *candidate.scratch)), *candidate.constants}
         steps = []
         for launch, row in zip(candidate.launches, rows, strict=True):
@@ -95,11 +95,14 @@ class Bench:
                 raise KilnError(f"{candidate.variant.place}: it cannot be timed: give it 'grid' and 'block'")
             items = launch.passed or ()
             passed = tuple(item.text if item.text in names else self.evaluate(item, candidate) + 0 for item in items)
+            if nulls := sum(arg[0] == "null" for arg in row["resources"]["args"]):
+                listed = [arg.name for arg in self.cell.kernel.args or ()] if launch.passed is None else passed
+                passed = (*listed, *[0] * nulls)
             grid, block = (self._numbers(sizes, candidate) for sizes in (launch.grid, launch.block))
             lds = int(self.evaluate(launch.lds, candidate)) if launch.lds else 0
-            steps.append(
-                Step(row["sha256"], row["symbol"], grid, block, lds, None if launch.passed is None else passed)
-            )
+            lds += row["resources"].get("dynamic_lds_bytes", 0)
+            is_plain = launch.passed is None and not nulls
+            steps.append(Step(row["sha256"], row["symbol"], grid, block, lds, None if is_plain else passed))
         scratch = {
             buffer.name: math.prod(self._numbers(buffer.shape or (), candidate)) * DTYPES[buffer.dtype].size
             for buffer in candidate.scratch
@@ -110,7 +113,7 @@ class Bench:
     def entrant(self, candidate: Candidate, rows: Sequence[Mapping[str, Any]], folder: files.StrPath) -> Entrant:
         made = [*rows, *rows[0].get("constants", {}).values()]
         paths = {item["sha256"]: f"{folder}/{item['file']}" for item in made}
-        resources = [row["resources"] for row in rows]
+        resources = [_of_object(row["resources"]) for row in rows]
         return Entrant(candidate.name, self.workload(candidate), self.recipe(candidate, rows), paths, resources)
 
     def _numbers(self, sizes: Sequence[Expr], candidate: Candidate) -> tuple[int, ...]:
@@ -123,6 +126,12 @@ class Bench:
                 raise KilnError(f"{self.cell.kernel.place}: in the bench shape {self}, rows overlap")
             self._cases[candidate.name] = case, cases.env(case)
         return self._cases[candidate.name]
+
+
+def _of_object(resources: Mapping[str, Any]) -> dict[str, Any]:
+    """Without what a recipe holds."""
+    args = [("pointer" if kind == "null" else kind, offset, size) for kind, offset, size in resources["args"]]
+    return {**resources, "args": args, "dynamic_lds_bytes": 0}
 
 
 def benches(cell: Cell, cu_count: int) -> list[Bench]:

@@ -1,1 +1,1 @@
-"""hipcc, the embedded clang and nvcc, behind one interface."""
+"""hipcc, the embedded clang, nvcc and Triton, behind one interface."""

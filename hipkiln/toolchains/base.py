@@ -40,6 +40,8 @@ class Compiled:
 
 
 class Toolchain(ABC):
+    line_flags: tuple[str, ...] = ("-gline-tables-only", "-fdebug-compilation-dir=.")  # for a twin with line tables
+
     def __init__(self, name: str, facts: Mapping[str, Any]) -> None:
         self.name = name
         self.path: str = facts["path"]
@@ -48,6 +50,11 @@ class Toolchain(ABC):
         self.demangler: str | None = facts.get("demangler")
         self.homes: list[str] = facts.get("homes", [str(INCLUDE)])  # where it and the package lie
         self.places = [self.identity, self.path, *self.homes]  # changes with anything that could change a command
+
+    @property
+    def label(self) -> str:
+        """As baselines/ names it: the same on every machine that has this compiler."""
+        return self.version if self.version.startswith(self.name) else f"{self.name} {self.version}"
 
     @abstractmethod
     def adapt(self, flags: tuple[str, ...]) -> tuple[str, ...]:
@@ -61,9 +68,9 @@ class Toolchain(ABC):
     def compile(self, job: Job, folder: Path, header: Path | None = None) -> Compiled:
         """`folder` is an empty one for temporary files, and `header` comes from `precompile`."""
 
-    @abstractmethod
     def plain_command(self, job: Job, output: str) -> list[str]:
-        """One command that compiles the job in the project's root, for other tools to read or run."""
+        """One command that compiles a HIP source in the project's root, for other tools to read or run."""
+        raise NotImplementedError
 
     def reachable(self, job: Job) -> list[str] | None:
         """The project's files that a compile may read, from its root. None if `#include` lines say which."""
@@ -105,6 +112,12 @@ def read_depfile(path: Path) -> list[str]:
     if "\\" not in text and "$" not in text:
         return text.split()
     return [re.sub(r"\\([ #])|\$(\$)", r"\1\2", word) for word in re.findall(r"(?:\\ |\S)+", text)]
+
+
+def ptxas_spills(said: str) -> dict[str, int]:
+    """By symbol, from what `ptxas -v` prints."""
+    found = re.findall(r"Function properties for (\S+)\n.*?(\d+) bytes spill stores", said)
+    return {symbol: int(size) // 4 for symbol, size in found}
 
 
 def remembered(key: object, probe: Callable[[], tuple[dict[str, Any], Iterable[str]]]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Which toolchain builds which arch."""
+"""Which toolchain builds which source for which arch."""
 
 import os
 import shutil
@@ -8,41 +8,56 @@ from hipkiln.errors import KilnError
 from hipkiln.toolchains import embedded, hipcc, nvcc
 from hipkiln.toolchains.base import CompileError, Toolchain
 
+# What a toolchain is wanted for: HIP sources on each vendor's chips, and Triton's on any.
+AMD, NVIDIA, TRITON = "amd", "nvidia", "triton"
+
 
 class NotInstalled(KilnError):
     pass
 
 
+def role_of(is_nvidia: bool, is_triton: bool = False) -> str:
+    return TRITON if is_triton else NVIDIA if is_nvidia else AMD
+
+
 class Toolchains:
-    """Finds each vendor's toolchain when an arch first needs it. `pin` is the matrix's `toolchain`."""
+    """Finds each role's toolchain when a source first needs it. `pin` is the matrix's `toolchain`."""
 
     def __init__(self, pin: str | None, may_install: bool = True) -> None:
         self.choice = os.environ.get("HIPKILN_TOOLCHAIN") or pin
         self._may_install = may_install
-        self._found: dict[bool, Toolchain | KilnError] = {}
+        self._found: dict[str, Toolchain | KilnError] = {}
 
-    def for_vendor(self, is_nvidia: bool) -> Toolchain:
-        if is_nvidia not in self._found:
+    def for_role(self, role: str) -> Toolchain:
+        if role not in self._found:
             try:
-                self._found[is_nvidia] = self.nvidia() if is_nvidia else self.amd()
+                self._found[role] = {AMD: self.amd, NVIDIA: self.nvidia, TRITON: self.triton}[role]()
             except KilnError as error:
-                self._found[is_nvidia] = error
-        if isinstance(found := self._found[is_nvidia], KilnError):
+                self._found[role] = error
+        if isinstance(found := self._found[role], KilnError):
             raise found
         return found
 
-    def at_hand(self, is_nvidia: bool) -> Toolchain | None:
-        """The vendor's toolchain, if there is one without installing anything."""
+    def for_vendor(self, is_nvidia: bool) -> Toolchain:
+        return self.for_role(role_of(is_nvidia))
+
+    def at_hand(self, role: str) -> Toolchain | None:
+        """The role's toolchain, if there is one without installing anything."""
         try:
-            return (self if is_nvidia in self._found else Toolchains(self.choice, False)).for_vendor(is_nvidia)
+            return (self if role in self._found else Toolchains(self.choice, False)).for_role(role)
         except KilnError:
             return None
 
     def every(self) -> list[Toolchain]:
         """All that work here, for a worker to offer. A choice narrows those for AMD to that one."""
         choices = [self] if self.choice else [Toolchains(name, self._may_install) for name in ("hipcc", "embedded")]
-        found = [*(each.at_hand(False) for each in choices), self.at_hand(True)]
+        found = [*(each.at_hand(AMD) for each in choices), self.at_hand(NVIDIA), self.at_hand(TRITON)]
         return [toolchain for toolchain in found if toolchain]
+
+    def triton(self) -> Toolchain:
+        from hipkiln.toolchains import triton
+
+        return triton.load()
 
     def nvidia(self) -> Toolchain:
         path = nvcc.find()

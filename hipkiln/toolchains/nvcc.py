@@ -17,6 +17,7 @@ from hipkiln.toolchains.base import (
     Job,
     Toolchain,
     environment,
+    ptxas_spills,
     read_depfile,
     remembered,
     run,
@@ -28,7 +29,6 @@ _SAFE = re.compile(r"[\w./=+@: -]+")
 _CLANG_ONLY = ("-f", "-m", "-W", "-g", "-R", "-pedantic", "--gpu-", "-Os", "-Oz", "-Ofast")
 # Leaves out libstdc++'s special functions, which no kernel can call, and which take a quarter of a small compile.
 _LEAN = "-D_GLIBCXX_BITS_SPECFUN_H"
-_SPILLS = re.compile(r"Function properties for (\S+)\n.*?(\d+) bytes spill stores")
 
 
 class Nvcc(Toolchain):
@@ -85,7 +85,7 @@ class Nvcc(Toolchain):
             messages=re.sub(r"(?m)^(ptxas info|    \d+ bytes stack frame).*\n", "", said),
             read=[name for name in read_depfile(folder / "deps") if not name.startswith(str(folder))],
             searched=[*(flag[2:] for flag in flags if flag.startswith("-I")), *self._searched],
-            spills={symbol: int(size) // 4 for symbol, size in _SPILLS.findall(said)},
+            spills=ptxas_spills(said),
         )
 
 
