@@ -2,6 +2,9 @@
 
 blobs/<sha256>        objects, precompiled headers and lists of system headers
 index/<key>/<id>      what one request gave; a request has an entry for each set of headers that it has met
+shared/<id>           what a shared cache was lately seen to hold
+
+Nothing that is stored here goes to the shared cache by itself: objects and emulated passes are offered to it by name.
 """
 
 import os
@@ -10,23 +13,43 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hipkiln import files
 from hipkiln.errors import KilnError
 
+if TYPE_CHECKING:
+    from hipkiln.build.shared.store import Store
+
 DEFAULT_SIZE = "5G"
+_TRUTHS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
 _OWN_NAME = re.compile(rf"[0-9a-f]{{64}}|{re.escape(files.TEMP_PREFIX)}[0-9a-f]{{16}}")
 
 
 class Cache:
-    def __init__(self) -> None:
+    def __init__(self, may_share: bool = True) -> None:
         given = os.environ.get("HIPKILN_CACHE")
         self.folder = Path(given).expanduser().absolute() if given else files.user_cache_dir() / "cache"
         self.limit = _size(os.environ.get("HIPKILN_CACHE_SIZE") or DEFAULT_SIZE)
         self._grew = self._warned = False
+        self._sharing = _sharing() if may_share else None
+
+    @property
+    def shared(self) -> "Store | None":
+        if not self._sharing:
+            return None
+        from hipkiln.build.shared import settings, store
+
+        return store.opened(settings.Settings(*self._sharing), self.folder)
 
     def get(self, sha256: str) -> bytes | None:
+        """From the shared cache, if this one lacks it."""
+        data = self.get_local(sha256)
+        if data is None and (shared := self.shared) and (data := shared.fetch_blob(sha256)):
+            self.put(data)
+        return data
+
+    def get_local(self, sha256: str) -> bytes | None:
         data = files.read(path := self._blob(sha256))
         if data is None or files.sha256(data) != sha256:
             return None
@@ -55,7 +78,7 @@ class Cache:
     def contents(self) -> list[tuple[int, int, str]]:
         """The last use, the size and the path of each file. Files that the cache did not make are left out."""
         found = []
-        for part in ("blobs", "index"):
+        for part in ("blobs", "index", "shared"):
             for folder, _, names in os.walk(self.folder / part):
                 for name in filter(_OWN_NAME.fullmatch, names):
                     with suppress(OSError):
@@ -106,3 +129,18 @@ def _size(text: str) -> int:
     if not match:
         raise KilnError(f"HIPKILN_CACHE_SIZE is {text!r}: give a size such as 500M or 5G")
     return int(float(match[1]) * 1024 ** " KMGT".index(match[2] or " "))
+
+
+def _sharing() -> tuple[str, bool, float] | None:
+    """The shared cache's settings. They are read here, so that a run with nothing to do imports none of its code."""
+    if not (url := os.path.expanduser(os.environ.get("HIPKILN_REMOTE_CACHE", "").strip())):
+        return None
+    if "://" not in url and not os.path.isabs(url):
+        raise KilnError("HIPKILN_REMOTE_CACHE must be a URL, such as s3://bucket/folder, or an absolute path")
+    truth = os.environ.get("HIPKILN_REMOTE_CACHE_READ_ONLY") or "0"
+    if truth.lower() not in _TRUTHS:
+        raise KilnError(f"HIPKILN_REMOTE_CACHE_READ_ONLY is {truth!r}: give 1 or 0")
+    seconds = os.environ.get("HIPKILN_REMOTE_CACHE_TIMEOUT") or "10"
+    if not re.fullmatch(r"[0-9]{1,5}(\.[0-9]+)?", seconds) or not float(seconds):
+        raise KilnError(f"HIPKILN_REMOTE_CACHE_TIMEOUT is {seconds!r}: give a number of seconds above 0")
+    return url, _TRUTHS[truth.lower()], float(seconds)

@@ -18,6 +18,7 @@ from hipkiln.layout import STATE_FOLDER
 from hipkiln.toolchains.base import Compiled, CompileError, Job, Toolchain
 
 if TYPE_CHECKING:
+    from hipkiln.build.shared.objects import Objects
     from hipkiln.fleet.remote import Fleet
 
 FORMAT = 1  # of a record; raise it when the same request could give other bytes or other facts
@@ -45,15 +46,36 @@ class Compiler:
         self._headers = Headers(toolchain, self.watcher, self._precompiled)
         self._locks: defaultdict[object, threading.Lock] = defaultdict(threading.Lock)
         self._kept: set[str] = set()
+        self.is_forced = False  # it has been told to go past the caches
+        self.shared: Objects | None = None
+        if store := cache.shared:
+            from hipkiln.build.shared import objects
+
+            self.shared = objects.Objects(self, store)
 
     def request(self, job: Job) -> list[Any]:
         return [FORMAT, self.toolchain.identity, job.arch, job.source, list(job.flags)]
 
+    def kept(self, job: Job) -> tuple[Record, bytes] | None:
+        """From the local cache."""
+        return self._cached(files.digest([self.request(job), self.watcher.sha256(job.source)]))
+
     def obtain(self, job: Job, use_cache: bool = True) -> tuple[Record, bytes, bool]:
         """The record, the object, and whether the compiler had to run."""
+        if not use_cache:
+            self.is_forced = True
+        record, data, is_new = self._obtained(job, use_cache)
+        if self.shared:
+            self.shared.offer(job, record, data, is_new)
+        return record, data, is_new
+
+    def _obtained(self, job: Job, use_cache: bool) -> tuple[Record, bytes, bool]:
         request = self.request(job)
         with self._locks[job]:
-            if use_cache and (found := self._cached(files.digest([request, self.watcher.sha256(job.source)]))):
+            if use_cache and (found := self.kept(job)):
+                return *found, False
+            if use_cache and self.shared and (found := self.shared.fetch(job)):
+                self._store(files.digest([request, found[0]["inputs"]["files"][job.source]]), *found)
                 return *found, False
             if self._fleet and (sent := self._fleet.compile(self, job, use_cache)):
                 self._store(files.digest([request, sent[0]["inputs"]["files"][job.source]]), *sent[:2])
@@ -133,7 +155,7 @@ class Compiler:
 
     def _cached(self, key: str) -> tuple[Record, bytes] | None:
         for record in self._cache.entries(key):
-            if not self.watcher.change(record["inputs"]) and (data := self._cache.get(record["sha256"])):
+            if not self.watcher.change(record["inputs"]) and (data := self._cache.get_local(record["sha256"])):
                 self._store(key, record, None)
                 return record, data
         return None

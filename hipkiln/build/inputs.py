@@ -96,8 +96,9 @@ class Watcher:
         if name not in self._listings:
             data = files.read(self._folder / name)
             if data is None or files.sha256(data) != name:
-                data = self._cache.get(name)
-            self._listings[name] = None if data is None else json.loads(data)
+                data = self._cache.get_local(name)
+            # Another thread may have learnt it meanwhile.
+            self._listings.setdefault(name, None if data is None else json.loads(data))
         return self._listings[name]
 
     def listed(self, name: str) -> bytes:

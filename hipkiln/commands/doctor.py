@@ -37,6 +37,7 @@ def run(options: argparse.Namespace) -> int:
                 "bytes": sum(row[1] for row in cache.contents()),
                 "limit": cache.limit,
             },
+            "remote_cache": _remote_cache(cache),
             "project": (found := _project()),
         }
     is_ok = not found or not (found["problem"] or any(arch["status"] == "error" for arch in found["archs"]))
@@ -68,6 +69,14 @@ def _tried(name: str, path: str | None, load: Callable[[], Toolchain], advice: s
 
 def _toolchain(name: str, path: str | None = None, version: str | None = None, problem: str = "") -> dict[str, Any]:
     return {"name": name, "path": path, "version": version, "problem": problem or None}
+
+
+def _remote_cache(cache: Cache) -> dict[str, Any] | None:
+    if not (shared := cache.shared):
+        return None
+    from hipkiln.build.shared import link
+
+    return link.probe(shared.settings)
 
 
 def _project() -> dict[str, Any] | None:
@@ -114,6 +123,9 @@ def _rows(data: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield from ((kind, f"no GPU: {reason}") for kind, reason in data["absent"].items())
     cache, found = data["cache"], data["project"]
     yield "cache", f"{cache['path']}: {cache['bytes'] >> 20} MiB of {cache['limit'] >> 20} MiB"
+    if remote := data["remote_cache"]:
+        state = "read-only, as asked" if remote["read_only"] else "can be read and written"
+        yield "shared", f"{remote['url']}: {remote['problem'] or state}"
     if not found:
         yield "project", "none here: run this beside an arch_matrix.yaml to check its archs"
     elif found["problem"]:

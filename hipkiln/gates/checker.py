@@ -3,11 +3,11 @@
 import ast
 import dataclasses
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hipkiln import files
 from hipkiln.build.builder import Builder, Unit
@@ -24,6 +24,10 @@ from hipkiln.layout import KERNEL_FOLDER
 from hipkiln.plan.model import Candidate
 from hipkiln.spec.model import Arch, Kernel
 from hipkiln.toolchains import embedded
+from hipkiln.usercode import Function
+
+if TYPE_CHECKING:
+    from hipkiln.build.shared.store import Store
 
 _CHECKING_CODE = ("emulator", "gates", "runtime", "devices", "codeobject")
 _ALONE = 16  # checks that each get a process of their own, after a shared one has died
@@ -41,6 +45,7 @@ class Checker:
         self._root = builder.project.root
         self._marks: dict[str, str | None] = {}
         self._jobs: dict[str, Job] = {}
+        self._missed: set[str] = set()  # the archs for which the shared cache has been asked
         self.gpus = gpus
         self.read: dict[str, Sequence[str]] = {}  # the project's files that each unit's check opened
         self.wrong: dict[str, WrongMap | None] = {}  # by unit, and also for one that is known to be bad
@@ -53,18 +58,59 @@ class Checker:
 
     def kept(self, unit: Unit) -> Result | None:
         """The result, if there is one without running anything."""
+        if self._builder.cache.shared:
+            from hipkiln.build.shared import objects
+
+            objects.offer_built(self._builder, unit)
         try:
             job = self._job(unit)
         except KilnError as error:
             return self._result(
                 unit, Outcome(BLOCKED if isinstance(error, Blocked) else FAILED, str(error), is_verdict=False)
             )
-        for entry in self._builder.cache.entries(key := self._key(unit, job)):
-            if all(self._mark(path) == mark for path, mark in entry["read"].items()):
-                self._builder.cache.add(key, entry)
-                outcome = Outcome(entry["status"], entry["detail"], None, [*entry["read"]], entry["counts"])
-                return self._result(unit, outcome._replace(wrong=entry["wrong"] and WrongMap(*entry["wrong"])))
+        key = self._key(unit, job)
+        if entry := self._holding(self._builder.cache.entries(key)) or self._holding(self._fetched(unit, key)):
+            self._store(unit, key, entry, is_new=False)
+            return self._result(unit, _outcome(entry))
         return None
+
+    def _holding(self, entries: Iterable[Any]) -> Any:
+        return next((e for e in entries if all(self._mark(path) == mark for path, mark in e["read"].items())), None)
+
+    def _store(self, unit: Unit, key: str, entry: object, is_new: bool) -> None:
+        self._builder.cache.add(key, entry)
+        if shared := self._shared(unit, is_new):
+            from hipkiln.build.shared import passes
+
+            passes.offer(shared, (key, self._sure_marks(unit)), entry, self._root, is_new)
+
+    def _shared(self, unit: Unit, is_new: bool = False) -> "Store | None":
+        """Not for what runs on a GPU. Under `doit -a`, only for what has just been made."""
+        if not (shared := self._builder.cache.shared) or self.gpu(unit.cell.arch):
+            return None
+        return shared if is_new or not self._builder.compiler(unit.cell.arch).is_forced else None
+
+    def _fetched(self, unit: Unit, key: str) -> list[Any]:
+        if not (shared := self._shared(unit)):
+            return []
+        from hipkiln.build.shared import passes
+
+        entries = passes.fetch(shared, (key, self._sure_marks(unit)), lambda: self._likely(unit))
+        return [entry for entry in entries if _judged(unit.candidate, _outcome(entry))[0] == PASSED]
+
+    def _likely(self, unit: Unit) -> Iterator[tuple[str, Mapping[str, str | None]]]:
+        """The checks that may be asked for next: the kernel's, and from the second time on the whole arch's."""
+        arch, kernel, _ = unit.names
+        is_wide = arch in self._missed
+        self._missed.add(arch)
+        for other in self._builder.units(arch, None if is_wide else kernel):
+            with suppress(KilnError, OSError):
+                if not self._holding(self._builder.cache.entries(key := self._key(other, self._job(other)))):
+                    yield key, self._sure_marks(other)
+
+    def _sure_marks(self, unit: Unit) -> dict[str, str | None]:
+        job = self._job(unit)
+        return {f.file: self._mark(f.file) for f in (job.reference, job.inputs, job.compare) if isinstance(f, Function)}
 
     def run(self, units: Sequence[Unit]) -> list[Result]:
         """Candidates of one kernel on one arch. They share a process until one fails, since starting a GPU is slow."""
@@ -84,7 +130,7 @@ class Checker:
             read = {path: before[path] if path in before else self._mark(path) for path in outcome.read}
             entry = {name: getattr(outcome, name) for name in ("status", "detail", "counts", "wrong")} | {"read": read}
             if all(_mark(self._root / path) == mark for path, mark in read.items()):
-                self._builder.cache.add(self._key(unit, self._job(unit)), entry)
+                self._store(unit, self._key(unit, self._job(unit)), entry, is_new=True)
         return result
 
     def outcomes(self, units: Sequence[Unit], jobs: Sequence[Job]) -> list[Outcome]:
@@ -203,6 +249,11 @@ def run_jobs(jobs: Sequence[Job], seconds: float) -> list[Outcome]:
     from hipkiln.gates import correctness  # NumPy is for the other process alone
 
     return correctness.check(jobs, seconds)
+
+
+def _outcome(entry: Mapping[str, Any]) -> Outcome:
+    wrong = entry["wrong"] and WrongMap(*entry["wrong"])
+    return Outcome(entry["status"], entry["detail"], None, [*entry["read"]], entry["counts"], wrong=wrong)
 
 
 def _judged(candidate: Candidate, outcome: Outcome) -> tuple[str, str]:
