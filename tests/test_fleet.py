@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import time
@@ -13,7 +14,7 @@ from support import REPOSITORY, Project
 from test_tutorials import follow
 
 CLI = "-c", "import sys, hipkiln.cli; sys.exit(hipkiln.cli.main())"
-# It notes who ran it, and holds the worker that NOTES/victim names.
+# It notes who ran it, and hangs on a worker that the test has asked to hold.
 REFERENCE = """
 import os, pathlib, time
 import numpy as np
@@ -75,6 +76,12 @@ def cluster(_cluster):
 
 
 @pytest.fixture
+def own_cluster(tmp_path, headers):
+    yield (made := Cluster(tmp_path / "fleet", headers))
+    made.stop()
+
+
+@pytest.fixture
 def notes(project, tmp_path):
     (folder := tmp_path / "notes").mkdir()
     paced(project)
@@ -115,13 +122,21 @@ def test_the_outputs_equal_a_local_runs_and_another_toolchain_compiles_nothing(c
     assert {c.laddr.ip for p in processes for c in p.net_connections() if c.status == "LISTEN"} == {"127.0.0.1"}
 
 
-def test_killing_a_worker_loses_nothing(cluster, project, notes):
-    victim = cluster.worker("victim")
-    (notes / "hold-victim").touch()
-    run = project.start("-m", "doit", "dispatch", "gate", **cluster.env)
-    while not (notes / "victim").exists():
+def held_by(name, notes, project, cluster):
+    """A gate whose check is running on that worker."""
+    (notes / f"hold-{name}").touch()
+    (notes / name).unlink(missing_ok=True)
+    run = project.start("-m", "doit", "-a", "dispatch", "gate", **cluster.env)
+    while not (notes / name).exists():
         assert run.poll() is None, run.communicate()[0]
         time.sleep(0.05)
+    return run
+
+
+def test_killing_a_worker_or_the_scheduler_loses_nothing(own_cluster, project, notes):
+    cluster = own_cluster
+    victim = cluster.worker("victim")
+    run = held_by("victim", notes, project, cluster)
     heir = cluster.worker("heir")
     kill(victim)
     said = run.communicate(timeout=120)[0]
@@ -129,11 +144,15 @@ def test_killing_a_worker_loses_nothing(cluster, project, notes):
     assert "warning" not in said
     assert {path.name for path in notes.iterdir()} == {"victim", "hold-victim", "heir"}
 
-    project.edit("data/factor.txt", "2", "3")
+    run = held_by("heir", notes, project, cluster)
     kill(heir)
-    said = project.doit("gate", ok=False, **cluster.env)
-    assert "no worker has the emulator" in said
-    assert "elements of y are wrong" in said
+    assert re.search(r"(?s)no worker has the emulator.*gate: 1 passed", run.communicate(timeout=120)[0])
+
+    cluster.worker("last")
+    project.edit("data/factor.txt", "2", "3")
+    run = held_by("last", notes, project, cluster)
+    kill(cluster.scheduler)
+    assert re.search(r"(?s)scheduler at \S+ is lost.*elements of y are wrong", run.communicate(timeout=120)[0])
 
 
 def test_a_workers_gpu_checks_tunes_and_times_one_task_at_a_time(cluster, project, fake_rocm, tmp_path):

@@ -34,8 +34,7 @@ class Cluster:
         try:
             self._client = dask.Client(self.address, security=wire.security(), timeout=PATIENCE, set_as_default=False)
         except (OSError, RuntimeError) as error:
-            cause = error.__cause__ or error
-            raise KilnError(f"cannot reach the scheduler at {self.address}: {cause}") from None
+            raise KilnError(f"cannot reach the scheduler at {self.address}: {wire.cause(error)}") from None
         self._loop = self._client.loop.asyncio_loop
         self._lock = threading.RLock()
         self._offers: dict[str, Mapping[str, float]] = {}  # by worker
@@ -57,8 +56,8 @@ class Cluster:
                     said = self._client.sync(self._client.scheduler.identity, n_workers=-1, callback_timeout=PATIENCE)
                     self._offers = {address: worker["resources"] for address, worker in said["workers"].items()}
                 except (OSError, CancelledError, RuntimeError, AttributeError):
-                    self._is_lost, self._offers = True, {}
                     self.warn(f"the scheduler at {self.address} is lost, so this machine does what it can")
+                    self._is_lost, self._offers = True, {}
                 self._looked = time.monotonic()
                 self._last_seen |= {offer: self._looked for offers in self._offers.values() for offer in offers}
             return self._offers
@@ -107,7 +106,7 @@ class Cluster:
 
     def warn(self, text: str, kind: str = "") -> None:
         with self._lock:
-            if (kind or text) not in self._said:
+            if (kind or text) not in self._said and not self._is_lost:  # that says it all
                 self._said.add(kind or text)
                 print(f"warning: {text}\n", end="", file=sys.stderr)
 

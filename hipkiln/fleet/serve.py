@@ -81,9 +81,7 @@ def _serve(make: Callable[[], list[Any]], ready: Callable[[list[Any]], None]) ->
         try:
             await asyncio.gather(*(node.start() for node in nodes))
         except (OSError, RuntimeError) as error:
-            while error.__cause__ and not str(error.__cause__).isspace() and str(error.__cause__):
-                error = error.__cause__  # type: ignore[assignment]
-            raise KilnError(f"cannot start: {error}") from None
+            raise KilnError(f"cannot start: {wire.cause(error)}") from None
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         ready(nodes)

@@ -8,6 +8,7 @@ import ipaddress
 import json
 import logging
 import os
+import re
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -37,6 +38,12 @@ def quieten(level: int) -> None:
         (logger := logging.getLogger(name)).setLevel(level)
         for handler in logger.handlers:
             handler.setLevel(level)
+
+
+def cause(error: BaseException) -> str:
+    """The innermost words of one of Dask's errors."""
+    inner = cause(error.__cause__) if error.__cause__ else ""
+    return inner or re.sub(r"^in <[^>]*>: ", "", str(error))
 
 
 def address(text: str) -> str:
