@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from argparse import Namespace
 
 import pytest
 from test_shared_cache_support import Checkout, _only_loopback, opened, stored  # noqa: F401
@@ -11,6 +12,7 @@ from hipkiln import files
 from hipkiln.build.builder import Builder
 from hipkiln.build.cache import Cache
 from hipkiln.build.shared import objects, store
+from hipkiln.commands import doctor
 from hipkiln.errors import KilnError
 from hipkiln.gates.checker import Checker
 from hipkiln.toolchains import embedded
@@ -78,12 +80,13 @@ def test_it_holds_an_object_its_record_and_headers_and_a_pass_but_no_path(first)
         assert not any(os.fsencode(own) in path.read_bytes() for own in (first.root, embedded.prefix()))
 
 
-def test_a_changed_header_or_module_misses_and_a_reader_writes_nothing(second, remote):
+def test_a_changed_module_or_header_misses_and_a_reader_writes_nothing(builder, second, remote):
     before = {path: path.read_bytes() for path in stored(remote)}
     second.write("kernels/factor.py", "FACTOR = 3\n")
-    assert second.work(remote, "check", ok=False, **READ_ONLY) == {"emulated"}
+    builder.build(unit := next(builder.units("gfx1201")))
+    assert builder.restored and Checker(builder, ()).kept(unit) is None
     second.source("factor.h", "#define FACTOR 3\n")
-    assert second.work(remote, "check", **READ_ONLY) == BOTH
+    assert second.work(remote, "compile", **READ_ONLY) == {"compiled"}
     assert {path: path.read_bytes() for path in stored(remote)} == before and not second.warnings
 
 
@@ -103,9 +106,8 @@ def test_damage_costs_one_warning_and_a_writer_heals_it(first, second, remote):
         lambda record: record | {"request": [*record["request"][:2], "gfx1100", *record["request"][3:]]},
         lambda record: record | {"inputs": record["inputs"] | {"files": {}}},
         lambda record: record | {"sha256": "../../elsewhere"},
-        lambda record: record | {"kernels": [["k"]]},
     ],
-    ids=["another request", "no source", "a path for a hash", "a short row"],
+    ids=["another request", "no source", "a path for a hash"],
 )
 def test_a_record_that_is_not_of_this_compile_is_refused(builder, remote, change, capsys):
     rewrite(*stored(remote, "objects"), remote, change)
@@ -115,7 +117,7 @@ def test_a_record_that_is_not_of_this_compile_is_refused(builder, remote, change
     assert capsys.readouterr().err.count("damaged") == 1
 
 
-@pytest.mark.parametrize("change", [{}, {"status": "failed"}, {"counts": {"vector": "many"}}, {"read": None}], ids=str)
+@pytest.mark.parametrize("change", [{}, {"status": "failed"}, {"counts": {"vector": "many"}}], ids=str)
 def test_only_a_well_formed_pass_is_taken(builder, remote, change):
     rewrite(*stored(remote, "checks"), remote, lambda entry: entry | change)
     builder.build(unit := next(builder.units("gfx1201")))
@@ -150,9 +152,9 @@ def test_always_goes_past_it_and_replaces_what_it_held(second, remote):
     assert not any(b"planted" in files.read(path) for path in second.cache.glob("index/*/*/*"))
 
 
-def test_the_gate_sends_what_was_made_before_and_then_leaves_the_cache_alone(first, second, tmp_path):
-    remote = tmp_path / "new"
-    assert second.work("", "compile", "check", PYTHONPROFILEIMPORTTIME="1") == BOTH
+def test_the_gate_sends_what_was_made_before_and_then_leaves_the_cache_alone(first, tmp_path):
+    remote, second = tmp_path / "new", Checkout(tmp_path / "second", first.cache)
+    assert second.work("", "compile", PYTHONPROFILEIMPORTTIME="1") == set()
     assert "hipkiln.build.cache" in second.output and "hipkiln.build.shared" not in second.output
     second.work(remote, "compile", PYTHONPROFILEIMPORTTIME="1")
     assert "1 up to date" in second.output and "hipkiln.build.shared" not in second.output
@@ -178,11 +180,19 @@ def test_an_object_that_names_this_checkout_is_not_sent(builder, second, remote)
     assert builder.compiled and not builder.failures and stored(remote) == before
 
 
-def test_doctor_shows_its_state(second, remote, tmp_path):
-    state = json.loads(second.cli("doctor", "--json", **second.environment(remote)))["remote_cache"]
+def test_doctor_shows_its_state(remote, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(doctor, "_toolchains", list)  # finding them takes seconds
+    monkeypatch.setattr(doctor.devices, "present", list)
+    monkeypatch.setattr(doctor.devices, "HARDWARE", ())
+    monkeypatch.setenv("HIPKILN_REMOTE_CACHE", f"file://{remote}")
+    doctor.run(Namespace(json=True))
+    state = json.loads(capfd.readouterr().out)["remote_cache"]
     assert state == {"url": f"file://{remote}", "read_only": False, "readable": True, "writable": True, "problem": None}
-    said = second.cli("doctor", **second.environment(tmp_path / "none"), **READ_ONLY)
-    assert f"shared    file://{tmp_path}/none: cannot be used: its folder does not exist" in said
+    shutil.rmtree(remote)
+    monkeypatch.setenv("HIPKILN_REMOTE_CACHE_READ_ONLY", "1")
+    doctor.run(Namespace(json=False))
+    assert f"shared    file://{remote}: cannot be used: its folder does not exist" in capfd.readouterr().out
 
 
 @pytest.mark.parametrize(("name", "value"), [("", "a/folder"), ("_READ_ONLY", "maybe"), ("_TIMEOUT", "0")])

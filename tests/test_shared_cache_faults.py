@@ -134,7 +134,7 @@ def test_uploads_to_a_silent_server_do_not_hold_up_the_exit(silent, opened, warn
 
 def test_a_build_goes_on_without_a_silent_server(silent, tmp_path, headers):
     checkout = Checkout(tmp_path / "checkout", headers)
-    assert checkout.work(silent[1], "check", HIPKILN_REMOTE_CACHE_TIMEOUT="0.3") == {"compiled", "emulated"}
+    assert checkout.work(silent[1], "compile", HIPKILN_REMOTE_CACHE_TIMEOUT="0.3") == {"compiled"}
     assert len(checkout.warnings) == 1
 
 

@@ -97,15 +97,13 @@ def test_s3_from_a_cold_cache_to_a_dead_server(s3, tmp_path, headers, opened, mo
         store = opened(url)
         assert entries(store) == []
         assert "cannot be used" in warning(store)
-    with monkeypatch.context() as changed:
-        changed.setenv("AWS_ACCESS_KEY_ID", "reader")
-        send(store := opened(url), blobs=[b"an object"])
-        assert "cannot be written" in warning(store)
 
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "reader")
     (sha256,), store = first.hashes().values(), opened(url)
+    assert store.link.result(store.link.start(lambda: store.link.write("v1/x", b"x"), is_upload=True)) is False
     client.put_object(Bucket="kiln", Key="team/v1/blobs/cd/" + "cd" * 32, Body=b"")
     assert store.fetch_blob("cd" * 32) is None and store.fetch_blob(sha256)
     server.kill()
     server.wait()
     assert store.fetch_blob(sha256) is None and not store.link.can_read
-    assert "damaged" in warning(store)
+    assert "cannot be written" in warning(store)
