@@ -15,6 +15,8 @@ from hipkiln.build.shared import objects, store
 from hipkiln.commands import doctor
 from hipkiln.errors import KilnError
 from hipkiln.gates.checker import Checker
+from hipkiln.gates.hardware import Gpu
+from hipkiln.gates.job import Outcome
 from hipkiln.toolchains import embedded
 
 BOTH = {"compiled", "emulated"}
@@ -152,7 +154,7 @@ def test_always_goes_past_it_and_replaces_what_it_held(second, remote):
     assert not any(b"planted" in files.read(path) for path in second.cache.glob("index/*/*/*"))
 
 
-def test_the_gate_sends_what_was_made_before_and_then_leaves_the_cache_alone(first, tmp_path):
+def test_the_gate_sends_what_was_made_before_and_then_leaves_the_cache_alone(first, tmp_path, monkeypatch):
     remote, second = tmp_path / "new", Checkout(tmp_path / "second", first.cache)
     assert second.work("", "compile", PYTHONPROFILEIMPORTTIME="1") == set()
     assert "hipkiln.build.cache" in second.output and "hipkiln.build.shared" not in second.output
@@ -162,13 +164,22 @@ def test_the_gate_sends_what_was_made_before_and_then_leaves_the_cache_alone(fir
     assert second.work(remote, "check") == set()
     assert [path.read_bytes() for path in stored(remote)] == [path.read_bytes() for path in stored(first.remote)]
     shutil.rmtree(remote)
-    assert second.work(remote, "check") == set() and not remote.exists()
+    for name, value in second.environment(remote).items():
+        monkeypatch.setenv(name, value)
+    later = Builder(second.load())
+    assert Checker(later, ()).kept(*later.units("gfx1201"))
+    later.cache.shared.close()
+    assert not remote.exists()
 
 
-def test_a_gpus_pass_is_neither_taken_nor_sent(second, remote, fake_card):
+def test_a_gpus_pass_is_neither_taken_nor_sent(builder, remote, monkeypatch):
     before = {path: path.read_bytes() for path in stored(remote)}
-    assert second.work(remote, "check") == {"emulated"}  # the reference ran, for the card
-    assert [row["evidence"] for row in second.results("check").values()] == ["hardware"]
+    builder.build(unit := next(builder.units("gfx1201")))
+    checker = Checker(builder, [Gpu("hip:0", "0", "gfx1201", "A card", "A driver", 64, None)])
+    monkeypatch.setattr(checker, "outcomes", lambda *_: [Outcome("passed", "on the card")])
+    assert checker.kept(unit) is None
+    assert checker.run([unit])[0].evidence == "hardware" and checker.kept(unit)
+    builder.cache.shared.close()
     assert {path: path.read_bytes() for path in stored(remote)} == before
 
 

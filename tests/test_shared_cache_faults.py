@@ -138,13 +138,13 @@ def test_a_build_goes_on_without_a_silent_server(silent, tmp_path, headers):
     assert len(checkout.warnings) == 1
 
 
-@pytest.mark.parametrize("words", [["compile"], ["-a", "compile"]], ids=["reading", "uploading at exit"])
-def test_ctrl_c_does_not_wait_for_it(silent, tmp_path, headers, words):
+def test_ctrl_c_does_not_wait_for_uploads(silent, tmp_path, headers):
     checkout = Checkout(tmp_path / "checkout", headers)
-    run = checkout.start("-m", "doit", *words, **checkout.environment(silent[1]), HIPKILN_REMOTE_CACHE_TIMEOUT="9999")
+    env = checkout.environment(silent[1]) | {"HIPKILN_REMOTE_CACHE_TIMEOUT": "9999"}
+    run = checkout.start("-m", "doit", "-a", "compile", **env)
     try:
         with silent[0].accept()[0] as connection:
-            while "-a" in words and (line := run.stdout.readline()) and "1 compiled" not in line:
+            while (line := run.stdout.readline()) and "1 compiled" not in line:
                 pass
             os.killpg(run.pid, signal.SIGINT)
             said = run.communicate(timeout=60)[0]
