@@ -14,6 +14,8 @@ from hipkiln.errors import Blocked, KernelFault
 
 TABLES = sorted((Path(__file__).parent / "data/layouts").glob("*.csv"))
 TYPES = {"f16": ("_Float16", np.float16), "bf16": ("short", ml_dtypes.bfloat16), "i8": ("char", np.int8)}
+TYPES |= {"xf32": ("float", np.float32), "fp8": ("", ml_dtypes.float8_e4m3fn), "bf8": ("", ml_dtypes.float8_e5m2)}
+TYPES |= {"fp8z": ("", ml_dtypes.float8_e4m3fnuz), "bf8z": ("", ml_dtypes.float8_e5m2fnuz)}
 TYPES |= {"f32": ("float", np.float32), "f64": ("double", np.float64), "i32": ("int", np.int32)}
 SOURCE = """
 template <class T, int N> using V = T __attribute__((ext_vector_type(N)));
@@ -25,12 +27,12 @@ extern "C" __global__ void k(const %s* as, const %s* bs, V<%s, %d>* cs) {
 
 @pytest.mark.parametrize("path", TABLES, ids=lambda path: path.stem)
 def test_a_layout_is_the_one_in_amds_table(path):
-    pattern = r"(\w+?)_v_(wmma|mfma)_f(\d+)_16x16x(\d+)_?f(\d+)_([A-D])"
-    family, unit, result_bits, depth, bits, matrix = re.fullmatch(pattern, path.stem).groups()
+    pattern = r"(\w+?)_v_(wmma|mfma)_f(\d+)_(\d+)x\4x(\d+)_?x?fp?(\d+)(?:_bf8)?_([A-D])"
+    family, unit, result_bits, size, depth, bits, matrix = re.fullmatch(pattern, path.stem).groups()
     table = np.array([re.findall(r"\[(\d+)\]\[(\d+)\]", line) for line in path.read_text().splitlines()[3:]], int)
     target = Target({"rdna3": 11, "rdna4": 12}.get(family, 9), len(table))
-    layout = layouts.find(unit, target, 16, int(depth), int(bits), int(result_bits))
-    line = np.arange(target.lanes)[:, None] % 16
+    layout = layouts.find(unit, target, int(size), int(depth), int(bits), int(result_bits))
+    line = np.arange(target.lanes)[:, None] % int(size)
     row, column = {"A": (line, layout.k), "B": (layout.k, line)}.get(matrix, (layout.row, line))
     assert (table[..., 0] == row).all()
     assert (table[..., 1] == column).all()
@@ -64,6 +66,11 @@ def accumulator_row(arch, size, kind, group, j):
         ("gfx942", "i8", "i32", 32, 16, "long", "mfma_i32_32x32x16_i8(a, b, c, 0, 0, 0)"),
         ("gfx950", "f16", "f32", 16, 32, "V<_Float16, 8>", "mfma_f32_16x16x32_f16(a, b, c, 0, 0, 0)"),
         ("gfx950", "bf16", "f32", 32, 16, "V<__bf16, 8>", "mfma_f32_32x32x16_bf16(a, b, c, 0, 0, 0)"),
+        ("gfx942", "xf32", "f32", 32, 4, "V<float, 2>", "mfma_f32_32x32x4_xf32(a, b, c, 0, 0, 0)"),
+        ("gfx942", "fp8z bf8z", "f32", 16, 32, "long", "mfma_f32_16x16x32_fp8_bf8(a, b, c, 0, 0, 0)"),
+        ("gfx950", "bf8 fp8", "f32", 32, 16, "long", "mfma_f32_32x32x16_bf8_fp8(a, b, c, 0, 0, 0)"),
+        ("gfx950", "fp8 bf8", "f32", 32, 64, "V<int, 8>", "mfma_scale_f32_32x32x64_f8f6f4(a, b, c, 0, 1, 0, 0, 0, 0)"),
+        ("gfx1201", "fp8 bf8", "f32", 16, 16, "V<int, 2>", "wmma_f32_16x16x16_fp8_bf8_w32_gfx12(a, b, c)"),
     ],
 )
 def test_a_matrix_instruction_multiplies(arch, kind, result, size, depth, fragment, call):
@@ -77,8 +84,15 @@ def test_a_matrix_instruction_multiplies(arch, kind, result, size, depth, fragme
     k = np.arange(depth)[None] if arch.startswith("gfx11") else group * share + np.arange(share)
     row = accumulator_row(arch, size, kind, group, np.arange(count))
     held = c[row, line].astype(TYPES[result][1], order="C")
-    built.run("k", *(x[line, k].astype(TYPES[kind][1], order="C") for x in (a, b)), held)
+    sides = zip((a, b), kind.split() * 2, strict=False)
+    built.run("k", *(x[line, k].astype(TYPES[own][1], order="C") for x, own in sides), held)
     assert (held == (a @ b.T + c)[row, line]).all()
+
+
+def test_xf32_cuts_its_operands_to_ten_bits_of_mantissa():
+    built = Built(SOURCE % (*["V<float, 2>"] * 2, "float", 4, "mfma_f32_16x16x8_xf32(a, b, c, 0, 0, 0)"), "gfx942")
+    built.run("k", np.full(128, 1 + 3 * 2**-11, "f4"), np.ones(128, "f4"), c := np.zeros(256, "f4"))
+    assert (c == 8 * (1 + 2**-10)).all()
 
 
 def test_gfx11_wmma_refuses_half_waves_that_differ():

@@ -55,7 +55,7 @@ class Program:
         self._elf_bytes = bundle.device_code(data)
         if (generation := generation_of(chip)) is None:
             raise Blocked(f"the emulator does not have {chip}'s generation")
-        self._generation = generation
+        self._generation, self._has_fnuz = generation, chip.startswith("gfx94")
         self._infos = {info.symbol: info for info in read_kernels(self._elf_bytes)}
         elf: Any = ELFFile(io.BytesIO(self._elf_bytes))
         segments = list(elf.iter_segments("PT_LOAD"))
@@ -80,7 +80,7 @@ class Program:
     def kernel(self, symbol: str) -> Kernel:
         """Raises Blocked, with their names, if it has instructions that the emulator lacks."""
         info = self._infos[symbol]
-        target = Target(self._generation, info.wave_size)
+        target = Target(self._generation, info.wave_size, self._has_fnuz)
         descriptor = Descriptor(*struct.unpack_from("<IIH", self.image.data.data, self._addresses[f"{symbol}.kd"] + 48))
         if descriptor.rsrc1 >> 12 & 15:
             raise Blocked("the emulator rounds to nearest only")

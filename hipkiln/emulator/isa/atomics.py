@@ -105,6 +105,15 @@ def _apply(cells: Array, index: Array, operation: Callable[..., Any], data: list
             sums = np.add.accumulate(np.vstack([cells[index[lanes[:1]]].view(dtype), data[0][lanes]]), dtype=dtype)
             found[lanes], cells[index[lanes[:1]]] = sums[:-1], sums[-1].view(cells.dtype)
         return found
+    if operation is _OPERATIONS["cmpswap"] and dtype.kind == "u" and len(starts) * 8 < len(index):
+        for lanes in np.split(waiting, starts[1:]):  # a round for each swap that changes something, which few do
+            cell = index[lanes[0]]
+            while len(lanes):
+                changes = np.flatnonzero((data[1][lanes, 0] == cells[cell]) & (data[0][lanes, 0] != cells[cell]))
+                served, lanes = np.split(lanes, [changes[0] + 1 if len(changes) else len(lanes)])
+                found[served] = cells[cell]
+                cells[cell] = data[0][served[-1], 0] if len(changes) else cells[cell]
+        return found
     while len(starts):
         lanes = waiting[starts]
         found[lanes] = old = cells[index[lanes]].view(dtype).reshape(len(lanes), -1)

@@ -42,6 +42,7 @@ _REGISTER = re.compile(r"(v|a|s|ttmp)(?:(\d+)|\[(\d+):(\d+)\])(\.[lh])?")
 class Target(NamedTuple):
     generation: int  # 9 to 12
     lanes: int
+    has_fnuz: bool = False  # the 8-bit floats of gfx942, in place of OCP's
 
 
 class Register(NamedTuple):

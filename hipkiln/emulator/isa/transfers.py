@@ -19,6 +19,8 @@ _CACHE_HINTS = ("glc", "slc", "dlc", "sc0", "sc1", "nt", "scc", "nv", "th", "sco
 
 
 def build(instruction: Instruction, target: Target) -> Step | None:
+    if transposing := re.fullmatch(r"ds_load_b64_tr_b(8|16)", instruction.name):
+        return _transposed_load(instruction, int(transposing[1]) // 8)
     plain, atomic = _PLAIN.fullmatch(instruction.name), atomics.parse(instruction, target)
     if not plain and not atomic:
         return None
@@ -72,6 +74,23 @@ def _load(places: list[Places], starts: list[int], size: int, sign: str, half: F
                 write(w, values[..., index])
         if active is not w.active:
             w.set_active(active)
+
+    return step
+
+
+def _transposed_load(instruction: Instruction, size: int) -> Step:
+    """gfx950's. What 16 lanes read makes rows of 16 elements of `size` bytes, and each lane gets one column."""
+    first = operands.named_register(instruction.operands[0]).first
+    place = _lds(instruction.operands[1], instruction.take("offset"))
+
+    def step(w: Waves) -> None:
+        if (w.active.any(axis=1) != w.active.all(axis=1)).any():
+            raise Unknown(f"{instruction.spelling} with inactive lanes")
+        for region, offsets in place(w):
+            rows = region.load(w, offsets, 8).view(f"u{size}").reshape(-1, 8 // size, 16)
+            words = w.spread(np.ascontiguousarray(rows.transpose(0, 2, 1)).view(np.uint32).reshape(-1, 2))
+            for index in range(2):
+                w.set_vector(first + index, words[..., index])
 
     return step
 
