@@ -15,7 +15,7 @@ from hipkiln.build.inputs import is_local
 from hipkiln.codeobject import bundle
 from hipkiln.errors import KilnError
 from hipkiln.toolchains import embedded
-from hipkiln.toolchains.base import run
+from hipkiln.toolchains.base import LINE_ROOT, run
 
 
 def source_line(builder: Builder, unit: Unit, symbol: str, offset: int) -> str | None:
@@ -37,7 +37,7 @@ def source_line(builder: Builder, unit: Unit, symbol: str, offset: int) -> str |
             )
     except (KilnError, OSError):
         return None
-    places = [os.path.normpath(line.partition(" (")[0]) for line in said.splitlines()]
+    places = [os.path.normpath(line.partition(" (")[0].removeprefix(LINE_ROOT)) for line in said.splitlines()]
     own = [
         p.removesuffix(":0").removesuffix(":?")
         for p in places

@@ -15,6 +15,7 @@ from hipkiln import files
 from hipkiln.errors import KilnError
 
 INCLUDE = Path(__file__).parent / "include"
+LINE_ROOT = "/<root>/"  # stands for the project's root in line tables that cannot hold a relative path
 
 
 class CompileError(KilnError):

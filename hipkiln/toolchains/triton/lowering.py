@@ -3,21 +3,23 @@
 import ast
 import difflib
 import gc
+import os
 import re
 import traceback
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import triton
-import triton.compiler.code_generator
 import triton.language as tl
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget
+from triton.compiler import code_generator
 from triton.compiler.compiler import ASTSource, make_backend
 from triton.compiler.errors import CompilationError
 from triton.runtime.jit import JITCallable, JITFunction, get_jit_fn_file_line
 
 from hipkiln.errors import KilnError, suggest
+from hipkiln.toolchains.base import LINE_ROOT
 from hipkiln.toolchains.triton.loading import Absent, Loader
 
 _NULL_ARGS = 2  # Triton appends pointers to global scratch and to its profiler's
@@ -52,6 +54,8 @@ class Compilation:
         triton.runtime.driver.set_active(_Driver(self._target))
         kernel, source = self._kernel(vars(self._loader.run(self._source)))
         triton.knobs.compilation.disable_line_info = "lines" not in self._options
+        if "lines" in self._options:
+            code_generator.get_jit_fn_file_line = _rooted
         triton.knobs.nvidia.dump_ptxas_log = True  # only it tells of spills
         backend, context = make_backend(self._target), ir.context()
         settings = {name: int(value) for name, value in self._options.items() if name in _SETTINGS}
@@ -154,6 +158,12 @@ class Compilation:
             if "small" in facts and self._target.backend == "hip" and triton.knobs.amd.use_buffer_ops:
                 hints[param.num,].append(["tt.pointer_range", 32])
         return ASTSource(kernel, types, constants, hints)
+
+
+def _rooted(function: Any) -> tuple[str, int]:
+    """Triton's line tables would name the folder of a relative path twice."""
+    path, line = get_jit_fn_file_line(function)
+    return os.path.join(LINE_ROOT, path), line
 
 
 def _constant(text: str) -> Any:
