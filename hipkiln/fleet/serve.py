@@ -32,7 +32,7 @@ def scheduler(address: str, ready: Callable[[str], None]) -> None:
     def make() -> list[Any]:
         return [wire.distributed().Scheduler(host=address, security=wire.security(), **_PAGES)]
 
-    _serve(make, lambda nodes: ready(nodes[0].address))
+    _serve(f"listen on {address}", make, lambda nodes: ready(nodes[0].address))
 
 
 def workers(
@@ -67,11 +67,11 @@ def workers(
                 for own, (count, names) in kinds.items()
             ]
 
-        if not _serve(make, lambda nodes: ready([node.address for node in nodes])):
+        if not _serve(f"join the scheduler at {address}", make, lambda nodes: ready([node.address for node in nodes])):
             raise KilnError(f"the scheduler at {address} has gone")
 
 
-def _serve(make: Callable[[], list[Any]], ready: Callable[[list[Any]], None]) -> bool:
+def _serve(aim: str, make: Callable[[], list[Any]], ready: Callable[[list[Any]], None]) -> bool:
     """Whether it was a signal that ended it."""
     wire.distributed()
     import dask.config
@@ -81,7 +81,7 @@ def _serve(make: Callable[[], list[Any]], ready: Callable[[list[Any]], None]) ->
         try:
             await asyncio.gather(*(node.start() for node in nodes))
         except (OSError, RuntimeError) as error:
-            raise KilnError(f"cannot start: {wire.cause(error)}") from None
+            raise KilnError(f"cannot {aim}: {wire.cause(error)}") from None
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         ready(nodes)
