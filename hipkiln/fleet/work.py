@@ -54,7 +54,7 @@ class Site:
     def open(self, folder: Path, toolchains: Sequence[base.Toolchain], gpus: Mapping[str, Gpu]) -> None:
         self.toolchains = {toolchain.identity: toolchain for toolchain in toolchains}
         self.gpus = gpus  # by the name of the Dask worker that serves it
-        self.cache = Cache()
+        self.cache = Cache(may_share=False)  # the run that asks does the sharing
         self.lock = threading.RLock()
         self.compilers: dict[tuple[str, str], Compiler] = {}
         self._folder = folder
