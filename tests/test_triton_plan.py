@@ -64,7 +64,8 @@ def test_an_arch_that_triton_lacks_is_skipped_with_the_reason(project):
         "Triton builds only waves of 32 for gfx1201",
         None,
     ]
-    assert "no route on gfx906 (base: Triton does not build for gfx906)" in planned(project, "", "gfx906").faults()
+    faults = planned(project, "assume: n < 9", "gfx906").faults()
+    assert "no route on gfx906 (base: Triton does not build for gfx906)" in faults
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def _report_holes(kernel: Kernel, planned: Sequence[tuple[Cell, proof.Verdict | 
                 f" that can be proved for every shape, because '{verdict.undecided[0]}' is no comparison or "
                 "modulus against a constant: add an unconditional last variant"
             )
-        elif verdict.hole:
+        elif verdict.hole and not all(candidate.unrouted for candidate in cell.candidates):
             values = ", ".join(f"{name}={value}" for name, value in verdict.hole.items())
             message = f" for {values}: add a variant for such shapes, or rule them out with 'assume'"
         else:
