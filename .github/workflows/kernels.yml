@@ -12,7 +12,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: pip install .
+      - run: pip install '.[triton]' triton==3.6.0 # a project with no Triton source needs only hipkiln
       - uses: actions/cache@v4 # the embedded toolchain and the objects
         with:
           path: ~/.cache/hipkiln

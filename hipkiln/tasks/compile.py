@@ -51,6 +51,10 @@ class Compilation:
                 self.builder.compiler(arch)
         for arch in archs:
             self.refusal(arch)
+        if not self._always and self.builder.cache.shared:
+            from hipkiln.build.shared import objects
+
+            objects.look_ahead(self.builder, self.units(goals, only_stale=True))
 
     def refusal(self, arch: Arch) -> str | None:
         """Why the arch cannot be built here. It is said once."""
