@@ -9,7 +9,7 @@ from os import sched_getaffinity
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from hipkiln import files, interrupts
+from hipkiln import files
 from hipkiln.build.cache import Cache
 from hipkiln.build.compiler import Compiler
 from hipkiln.codeobject import KernelInfo
@@ -60,7 +60,6 @@ class Workshop:
 
 @contextmanager
 def opened(root: Path, pin: str | None) -> Iterator[Workshop]:
-    interrupts.install()
     with files.lock_project(root):
         workshop = Workshop(root, pin)
         try:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hipkiln import files, project, targets
+from hipkiln import files, interrupts, project, targets
 from hipkiln.adopt import matrices, porting, probes, scaffold, workshop
 from hipkiln.adopt.porting import Outcome, Port
 from hipkiln.build.builder import Builder
@@ -39,6 +39,7 @@ def run(options: argparse.Namespace) -> int:
         raise KilnError(str(error)) from None
     matrix = matrices.parse((root / MATRIX_FILE).read_bytes())
     found: dict[str, Any] = {"arch": name, "added": None, "assumed": []}
+    interrupts.install()
     with streams.diverted(options.json), workshop.opened(root, matrix.toolchain) as shop:
         if name not in matrix.archs:
             project.load(root)  # what is wrong already would be laid at the new arch's door

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from hipkiln import files
+from hipkiln import files, interrupts
 from hipkiln.adopt import entries, matrices, scaffold, survey, workshop
 from hipkiln.adopt.functions import Inspector
 from hipkiln.commands import output
@@ -86,6 +86,7 @@ def _adopted(root: Path, folders: Folders, paths: list[str], matrix: Matrix) -> 
     archs = list(matrix.archs.values())
     sources = [survey.read(root, folders.source, path, matrix.tags, folders.include) for path in paths]
     others = list(matrices.of({name: {} for name in chips() if name.startswith("gfx")}).archs.values())
+    interrupts.install()
     with workshop.opened(root, matrix.toolchain) as shop:
         for arch in archs:
             if reason := shop.refusal(arch.name):
