@@ -200,6 +200,11 @@ def test_a_check_that_crashes_hangs_or_is_at_fault_fails_alone(project, code, me
     assert project.results("check")["gfx1201:k:base"]["status"] == "passed"
 
 
+def test_a_temporary_folder_may_be_too_deep_for_a_socket(project, tmp_path):
+    (deep := tmp_path / ("deep" * 30)).mkdir()
+    assert "1 passed (emulated)" in plant(project).doit("check", TMPDIR=str(deep))
+
+
 def test_only_what_a_change_touches_is_checked_again(project):
     project.copy(REPOSITORY / "tests/awkward")
 

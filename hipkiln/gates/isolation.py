@@ -1,9 +1,13 @@
 """Run a function in a process of its own, so that a crash or a hang takes nothing else down."""
 
 import multiprocessing
+import multiprocessing.util
 import os
 import signal
+import tempfile
+import threading
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 from hipkiln.errors import KilnError
@@ -13,6 +17,8 @@ T = TypeVar("T")
 _context = multiprocessing.get_context("forkserver")
 _PRELOADED = ["hipkiln.gates.correctness", "hipkiln.devices.emulated", "hipkiln.gates.preload"]
 _context.set_forkserver_preload(_PRELOADED)
+_LONGEST_TEMP = 70  # bytes: a socket's path has at most 107, and multiprocessing adds its own names
+_lock = threading.Lock()
 
 
 class Died(KilnError):
@@ -37,6 +43,7 @@ def setting(name: str, default: int, least: int, unit: str) -> int:
 
 def call(function: Callable[..., T], *arguments: object, seconds: int | None = None) -> T:
     seconds = seconds or timeout()
+    _make_socket_folder()
     reader, writer = _context.Pipe(duplex=False)
     process = _context.Process(target=_child, args=(writer, seconds, function, arguments), daemon=True)
     with reader:
@@ -57,6 +64,18 @@ def call(function: Callable[..., T], *arguments: object, seconds: int | None = N
     if error:
         raise Died(error)
     return result  # type: ignore[no-any-return]
+
+
+@cache
+def _make_socket_folder() -> None:
+    """The server's socket lies in multiprocessing's folder, which follows a TMPDIR that may be too long for it."""
+    with _lock:
+        if len(os.fsencode(usual := tempfile.gettempdir())) > _LONGEST_TEMP:
+            tempfile.tempdir = "/tmp"
+            try:
+                multiprocessing.util.get_temp_dir()
+            finally:
+                tempfile.tempdir = usual
 
 
 def _child(writer: Any, seconds: int, function: Callable[..., object], arguments: tuple[object, ...]) -> None:
