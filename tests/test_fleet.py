@@ -27,6 +27,20 @@ def twice(x, n):
     return {{"y": np.loadtxt(pathlib.Path(__file__).parent.parent / "data/factor.txt") * x}}
 """
 
+# The bench shape's inputs come only once both workers are asking for them.
+MEETING = """
+import os, pathlib, time
+
+def made(rng, n):
+    if n == 64:
+        pathlib.Path({folder!r}, os.environ["WHO"]).touch()
+        deadline = time.time() + 60
+        while len(os.listdir({folder!r})) < 2:
+            assert time.time() < deadline, "the other GPU was idle"
+            time.sleep(0.05)
+    return {{"x": rng.random(n)}}
+"""
+
 
 class Cluster:
     def __init__(self, folder, headers):
@@ -180,6 +194,22 @@ def test_a_workers_gpu_checks_tunes_and_times_one_task_at_a_time(cluster, projec
     assert worker.wait(30) == 0
     project.doit("speed", ok=False, **cluster.env)
     assert project.results("speed", "speed")["gfx1201:k:base.W-100"]["status"] == "blocked"
+
+
+def test_gpus_of_two_kinds_tune_and_time_at_once(cluster, project, fake_rocm, tmp_path):
+    paced(project, "W", "params: {W: [300, 100]}\n      inputs: reference.py:made").matrix("gfx1201", "gfx1100")
+    (met := tmp_path / "met").mkdir()
+    with open(project.root / "kernels/reference.py", "a") as file:
+        file.write(MEETING.format(folder=str(met)))
+    for arch in ("gfx1201", "gfx1100"):
+        card = {"ROCM_PATH": str(fake_rocm), "PYTHONPATH": str(REPOSITORY / "tests"), "FAKE_HIP": arch}
+        cluster.worker(arch, "--jobs", "0", **card)
+    said = project.doit("tune", **cluster.env)
+    for arch in ("gfx1201", "gfx1100"):
+        assert f"{arch}:k: n=64: base.W-100 wins" in said
+        (met / arch).unlink()
+    project.doit("baseline", **cluster.env)
+    assert all((project.root / f"baselines/{arch}/k.speed.json").exists() for arch in ("gfx1201", "gfx1100"))
 
 
 def test_a_stranger_is_refused_and_nothing_is_exposed_unasked(cluster, project, tmp_path):

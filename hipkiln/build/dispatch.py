@@ -47,7 +47,7 @@ def differences(project: Project, texts: Mapping[str, str]) -> dict[Path, bytes 
 
 def write(project: Project) -> bool:
     """Return whether anything changed."""
-    with _lock:
+    with _lock, project.baselines.lock:
         return _write(project)
 
 

@@ -31,12 +31,12 @@ class Baselines:
         self._root = root
         self._listings: dict[str, set[str]] = {}
         self._rows: dict[str, Sequence[Any]] = {}
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()  # while it is held, no other thread changes a row
 
     def rows(self, kind: type[R], arch: str, kernel: str) -> Sequence[R]:
         """Raises KilnError if the file is damaged, so that it is never taken for empty and overwritten."""
         path = path_of(kind, arch, kernel)
-        with self._lock:
+        with self.lock:
             if path not in self._rows:
                 exists = path.rpartition("/")[2] in self._listing(arch)
                 self._rows[path] = _decoded(kind, path, self._read(path) or b"") if exists else ()
@@ -44,7 +44,7 @@ class Baselines:
 
     def merge(self, kind: type[R], arch: str, kernel: str, new: Iterable[R], without: Iterable[R] = ()) -> bool:
         """Put in rows in place of those with their keys, and keep the others. Return whether the file changed."""
-        with self._lock:
+        with self.lock:
             gone = {repr(row.key) for row in without}
             by_key = {repr(row.key): row for row in self.rows(kind, arch, kernel) if repr(row.key) not in gone}
             rows = sorted((by_key | {repr(row.key): row for row in new}).values(), key=lambda row: row.key)
@@ -57,18 +57,18 @@ class Baselines:
             return True
 
     def admissions(self) -> Sequence[Admission]:
-        with self._lock:
+        with self.lock:
             if ADMISSIONS_FILE not in self._rows:
                 self._rows[ADMISSIONS_FILE] = admissions.parse(self._read(ADMISSIONS_FILE))
             return self._rows[ADMISSIONS_FILE]
 
     def admit(self, new: Sequence[Admission]) -> None:
-        with self._lock:
+        with self.lock:
             self._write(ADMISSIONS_FILE, admissions.extended(self._read(ADMISSIONS_FILE), new))
 
     def seen_of(self, kind: type[Row], arch: str) -> files.Seen:
         folder, ends = f"{BASELINE_FOLDER}/{arch}/", ("/", f".{kind.kind}.json")
-        with self._lock:
+        with self.lock:
             return {path: mark for path, mark in self.seen.items() if path.startswith(folder) and path.endswith(ends)}
 
     def _listing(self, arch: str) -> set[str]:

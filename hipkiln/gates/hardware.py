@@ -4,15 +4,17 @@ import os
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from hipkiln import files, targets
 from hipkiln.errors import KilnError
 from hipkiln.gates import isolation
 from hipkiln.spec.model import Arch
 
+T = TypeVar("T")
 REMOTE = "worker-"  # starts the slot of a kind of GPU that a cluster has
 _locks: defaultdict[str, threading.Lock] = defaultdict(threading.Lock)
 
@@ -49,6 +51,20 @@ def find() -> list[Gpu]:
 
 def serving(gpus: Iterable[Gpu], arch: Arch) -> Gpu | None:
     return next((gpu for gpu in gpus if gpu.runs(arch) and not gpu.imitation), None)
+
+
+def side_by_side(work: Callable[[Gpu, T], None], items: Iterable[tuple[Gpu, T]]) -> None:
+    """In order on each GPU. A cluster's GPUs work at once, and this machine's take turns, to keep it quiet."""
+    lanes: defaultdict[str, list[tuple[Gpu, T]]] = defaultdict(list)
+    for gpu, item in items:
+        lanes[gpu.slot if gpu.is_remote else ""].append((gpu, item))
+
+    def follow(lane: Iterable[tuple[Gpu, T]]) -> None:
+        for gpu, item in lane:
+            work(gpu, item)
+
+    with ThreadPoolExecutor(len(lanes) or 1) as pool:
+        list((pool.map if len(lanes) > 1 else map)(follow, lanes.values()))
 
 
 def _find() -> list[Gpu]:

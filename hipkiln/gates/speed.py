@@ -113,13 +113,11 @@ class SpeedCheck:
         for finding in findings:
             if finding.verdict == statistics.UNDECIDED or (finding.verdict == NEW and with_new):
                 by_cell[finding.unit.names[:2]].append(finding)
-        for own in by_cell.values():
-            cell = own[0].unit.cell
-            gpu = hardware.serving(self._gpus, cell.arch)
-            assert gpu
+
+        def decide(gpu: Gpu, own: Sequence[Finding]) -> None:
             if not (left := [finding for finding in own if not self._recalled(finding, gpu)]):
-                continue
-            announce(cell)
+                return
+            announce(cell := own[0].unit.cell)
             try:
                 with self._builder.compiler(cell.arch).workspace() as folder:
                     trials = [self._trial(finding, gpu, folder, comparisons) for finding in left]
@@ -132,6 +130,9 @@ class SpeedCheck:
             else:
                 for finding, trial in zip(left, trials, strict=True):
                     self._conclude(finding, trial, gpu)
+
+        served = ((hardware.serving(self._gpus, own[0].unit.cell.arch), own) for own in by_cell.values())
+        hardware.side_by_side(decide, ((gpu, own) for gpu, own in served if gpu))
 
     def _planned(self, subject: Subject, gpu: Gpu) -> Finding:
         builder, unit = self._builder, Unit(subject.bench.cell, subject.candidate)

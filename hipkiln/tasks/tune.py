@@ -2,7 +2,9 @@
 
 from hipkiln.build import dispatch
 from hipkiln.errors import KilnError
+from hipkiln.gates import hardware
 from hipkiln.layout import BASELINE_FOLDER, DISPATCH_FOLDER
+from hipkiln.plan.model import Cell
 from hipkiln.tasks.check import Checking
 from hipkiln.tasks.reporter import say
 from hipkiln.tasks.selection import Goal
@@ -20,25 +22,29 @@ def tune(checking: Checking, goal: Goal) -> None:
         compilation.record(goal._replace(arch=arch.name))
         compilation.report(goal._replace(arch=arch.name))
     cells = [cell for cell in checking.cells(goal) if cell.arch in archs and len(tuner.contenders(cell)) > 1]
-    tuned, faults = 0, []
-    for cell in cells:
-        name, gpu = f"{cell.arch.name}:{cell.kernel.name}", checker.gpu(cell.arch)
-        assert gpu
+    done: list[Cell] = []
+    faults: list[str] = []
+
+    def tune_one(gpu: hardware.Gpu, cell: Cell) -> None:
+        name = f"{cell.arch.name}:{cell.kernel.name}"
         if not cell.kernel.bench:
             say(f"{name} is not tuned: it has no 'bench'")
-            continue
+            return
         say(f".  tune:{name} on {gpu.product}")
         try:
             for line in (work := tuner.Tuner(checking.builder, checker, cell, gpu, checking.always)).run():
-                say(f"  {line}")
+                say(f"  {name}: {line}" if len(archs) > 1 else f"  {line}")
                 dispatch.write(checking.project)
-            faults += [f"{name} has no sound candidate at {shape}" for shape in work.hopeless]
-            tuned += 1
+            faults.extend(f"{name} has no sound candidate at {shape}" for shape in work.hopeless)
+            done.append(cell)
         except KilnError as error:
             faults.append(str(error))
+
+    hardware.side_by_side(tune_one, ((gpu, cell) for cell in cells if (gpu := checker.gpu(cell.arch))))
     dispatch.write(checking.project)
     if faults:
-        raise KilnError("\n".join(faults))
+        raise KilnError("\n".join(sorted(faults)))
+    tuned = len(done)
     if not tuned and goal.kernel:
         raise KilnError(
             "there is nothing to tune: it needs 'bench', and 'params' or a second variant that may be routed"
