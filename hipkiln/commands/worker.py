@@ -62,9 +62,7 @@ def run(options: argparse.Namespace) -> int:
             *["the emulator"] * bool(emulates),
         ]
         offers += [f"{gpu.name}: {gpu.product}, {gpu.target}" for gpu in gpus]
-        output.show(
-            options, data, [*(f"  {offer}" for offer in offers), f"Serving {address}, with {jobs} jobs at once"]
-        )
+        output.show(options, data, [*(f"  {offer}" for offer in offers), f"Serving {address}. Jobs at once: {jobs}"])
 
     serve.workers(address, options.host, jobs, toolchains, bool(emulates), gpus, ready)
     return 0
