@@ -45,11 +45,12 @@ def _own_environment(monkeypatch, tmp_path):
 
 
 @pytest.fixture(scope="session")
-def headers(tmp_path_factory):
+def headers(tmp_path_factory, pytestconfig):
     """A cache with gfx1201's precompiled header, and no object that a test will ask for."""
     seed = Project(tmp_path_factory.mktemp("headers") / "project")
     seed.source("k.hip", kernel(body="*x = 0.54321f;"))
-    seed.doit("compile", HIPKILN_TOOLCHAIN="embedded", HIPKILN_CACHE=str(cache := seed.root.with_name("cache")))
+    toolchain = "hipcc" if pytestconfig.option.markexpr == "hipcc" else "embedded"
+    seed.doit("compile", HIPKILN_TOOLCHAIN=toolchain, HIPKILN_CACHE=str(cache := seed.root.with_name("cache")))
     return cache
 
 
@@ -57,7 +58,7 @@ def headers(tmp_path_factory):
 def project(tmp_path, request):
     """Making a header is most of a small test's time, so only the tests of the build itself start without one."""
     is_cold = request.module.__name__ in ("test_build", "test_toolchains", "test_spec", "test_routes")
-    if not is_cold and request.config.option.markexpr not in ("hipcc", "cuda"):
+    if not is_cold and request.config.option.markexpr != "cuda":
         shutil.copytree(request.getfixturevalue("headers"), tmp_path / "cache", dirs_exist_ok=True)
     return Project(tmp_path / "project")
 
