@@ -8,4 +8,5 @@ DISPATCH_FOLDER = "dispatch"
 BASELINE_FOLDER = "baselines"
 ADMISSIONS_FILE = "baselines/admissions.yaml"
 BUILD_FOLDER = "build"
+SAMPLES_FOLDER = "build/samples"
 STATE_FOLDER = "build/.state"  # the build's own: no format in it is promised

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from hipkiln import files
 from hipkiln.adopt import entries
 from hipkiln.adopt.entries import Entry
 from hipkiln.layout import BUILD_FOLDER, SOURCE_FOLDER
@@ -65,5 +66,4 @@ def manifest(folders: Folders, found: Sequence[Entry], left_out: Mapping[str, st
 
 
 def starter() -> dict[str, str]:
-    paths = sorted(path for path in STARTER.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    return {path.relative_to(STARTER).as_posix(): path.read_text() for path in paths}
+    return {path: (STARTER / path).read_text() for path in files.matching(STARTER, ".")}

@@ -83,17 +83,18 @@ def include_folders(root: Path, folder: str, paths: Sequence[str], given: Sequen
     found = list(given)
     waiting, seen = list(paths), set(paths)
     for path in waiting:
-        for name in sorted(scan.mentioned(files.read(root / path) or b"")):
-            near = (posixpath.normpath(posixpath.join(place, name)) for place in (posixpath.dirname(path), *found))
-            header = next((other for other in near if os.path.isfile(root / other)), None)
+        text = files.read(root / path) or b""
+        for name in sorted(scan.mentioned(text)):
             if _SYSTEM.fullmatch(name):
                 continue
+            near = (posixpath.normpath(posixpath.join(place, name)) for place in (posixpath.dirname(path), *found))
+            header = next((other for other in near if os.path.isfile(root / other)), None)
             if header is None:
                 header = next((other for other in headers if f"/{other}".endswith(f"/{name}")), None)
             if header is None:
                 continue
             home = posixpath.normpath(header.removesuffix(name)) if header.endswith(name) else None
-            is_angled = f"<{name}>".encode() in (files.read(root / path) or b"")
+            is_angled = f"<{name}>".encode() in text
             if home and home not in found and (is_angled or home != (posixpath.dirname(path) or ".")):
                 found.append(home)
             if header not in seen:

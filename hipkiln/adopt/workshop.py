@@ -40,8 +40,7 @@ class Workshop:
         return self._compilers[is_nvidia]
 
     def refusal(self, arch: str) -> str | None:
-        with (compiler := self.compiler(arch)).workspace() as folder:
-            return compiler.toolchain.refusal(self._root, arch, folder)
+        return self.compiler(arch).refusal(arch)
 
     def build(self, arch: str, source: str, flags: Sequence[str] = ()) -> Built:
         compiler = self.compiler(arch)

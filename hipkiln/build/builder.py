@@ -85,8 +85,7 @@ class Builder:
             compiler = self.compiler(arch)
         except KilnError as error:
             return str(error)
-        with compiler.workspace() as folder:
-            return compiler.toolchain.refusal(self.project.root, arch.name, folder)
+        return compiler.refusal(arch.name)
 
     def staleness(self, unit: Unit) -> str | None:
         """Why the unit must be built, or None if it is current."""
@@ -181,6 +180,20 @@ class Builder:
         flags = compiler.toolchain.adapt((*source.flags, *launch.flags))
         return compiler, source, Job(self.project.root, unit.cell.arch.name, source.path, flags)
 
+    def prepared(self, unit: Unit, launch: Launch) -> tuple[Compiler, Source, Job]:
+        """As `job`, with a rendered or generated source written to its file."""
+        compiler, source, job = self.job(unit, launch)
+        os.makedirs(self._records(job.arch), exist_ok=True)  # marks the arch's folder as the build's own
+        if source.text is not None:
+            files.write(self.project.root / source.path, source.text)
+            compiler.watcher.forget(source.path)
+        return compiler, source, job
+
+    def record(self, unit: Unit, launch: Launch) -> Record | None:
+        """Of the last build, which may be stale."""
+        found: Record | None = files.read_sealed(f"{self._records(unit.cell.arch.name)}/{launch.file}")
+        return found
+
     def routed(self, cell: Cell) -> list[Candidate]:
         return levels.routed(self.project.baselines, cell)
 
@@ -214,8 +227,7 @@ class Builder:
     def _current(self, unit: Unit, launch: Launch) -> dict[str, Any]:
         """Raises KilnError with the reason if the artifact is not current."""
         compiler, source, job = self.job(unit, launch)
-        record: Record | None = files.read_sealed(f"{self._records(job.arch)}/{launch.file}")
-        if record is None:
+        if (record := self.record(unit, launch)) is None:
             raise KilnError("it has not been built")
         if record["request"] != (request := compiler.request(job)):
             parts = (
@@ -240,11 +252,7 @@ class Builder:
         return self._artifact(unit, launch, source, job, record)
 
     def _build(self, unit: Unit, launch: Launch, use_cache: bool) -> dict[str, Any]:
-        compiler, source, job = self.job(unit, launch)
-        os.makedirs(self._records(job.arch), exist_ok=True)  # marks the arch's folder as the build's own
-        if source.text is not None:
-            files.write(self.project.root / source.path, source.text)
-            compiler.watcher.forget(source.path)
+        compiler, source, job = self.prepared(unit, launch)
         try:
             record, data, compiled = compiler.obtain(job, use_cache)
         except CompileError as error:

@@ -38,6 +38,7 @@ class Record(TypedDict):
 
 class Compiler:
     def __init__(self, toolchain: Toolchain, root: Path, cache: Cache, fleet: "Fleet | None" = None) -> None:
+        self._root = root
         self._fleet = fleet
         self.toolchain = toolchain
         self.watcher = Watcher(root, toolchain.homes, cache)
@@ -70,28 +71,35 @@ class Compiler:
         return record, data, is_new
 
     def _obtained(self, job: Job, use_cache: bool) -> tuple[Record, bytes, bool]:
-        request = self.request(job)
         with self._locks[job]:
             if use_cache and (found := self.kept(job)):
                 return *found, False
-            if use_cache and self.shared and (found := self.shared.fetch(job)):
-                self._store(files.digest([request, found[0]["inputs"]["files"][job.source]]), *found)
-                return *found, False
-            if self._fleet and (sent := self._fleet.compile(self, job, use_cache)):
-                self._store(files.digest([request, sent[0]["inputs"]["files"][job.source]]), *sent[:2])
-                return sent
-            with self._fleet.cores if self._fleet else nullcontext(), self.workspace() as folder:
-                compiled, inputs = self._compile(job, folder)
-            kernels = [
-                list(info._replace(vgpr_spills=compiled.spills.get(info.symbol, info.vgpr_spills)))
-                for info in codeobject.read_kernels(compiled.data)
-            ]
-            sha256 = files.sha256(compiled.data)
-            record = Record(request=request, inputs=inputs, sha256=sha256, kernels=kernels, warnings=compiled.messages)
-            if compiled.facts:
-                record["facts"] = dict(compiled.facts)
-            self._store(files.digest([request, inputs["files"][job.source]]), record, compiled.data)
-            return record, compiled.data, True
+            record, data, is_new = self._missing(job, use_cache)
+            self._store(files.digest([self.request(job), record["inputs"]["files"][job.source]]), record, data)
+            return record, data, is_new
+
+    def _missing(self, job: Job, use_cache: bool) -> tuple[Record, bytes, bool]:
+        """What the local cache lacks: from the shared cache, a worker, or the compiler here."""
+        if use_cache and self.shared and (found := self.shared.fetch(job)):
+            return *found, False
+        if self._fleet and (sent := self._fleet.compile(self, job, use_cache)):
+            return sent
+        with self._fleet.cores if self._fleet else nullcontext(), self.workspace() as folder:
+            compiled, inputs = self._compile(job, folder)
+        kernels = [
+            list(info._replace(vgpr_spills=compiled.spills.get(info.symbol, info.vgpr_spills)))
+            for info in codeobject.read_kernels(compiled.data)
+        ]
+        request, sha256 = self.request(job), files.sha256(compiled.data)
+        record = Record(request=request, inputs=inputs, sha256=sha256, kernels=kernels, warnings=compiled.messages)
+        if compiled.facts:
+            record["facts"] = dict(compiled.facts)
+        return record, compiled.data, True
+
+    def refusal(self, arch: str) -> str | None:
+        """Why it cannot build for the arch."""
+        with self.workspace() as folder:
+            return self.toolchain.refusal(self._root, arch, folder)
 
     @contextmanager
     def workspace(self) -> Iterator[Path]:

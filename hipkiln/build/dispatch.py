@@ -1,6 +1,5 @@
 """Generate the dispatch package: a pure function of the plan and baselines/."""
 
-import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -14,8 +13,6 @@ from hipkiln.project import Project
 from hipkiln.runtime.library import FORMAT
 from hipkiln.runtime.packaged import WHEEL_FORMAT
 from hipkiln.spec.model import Arg, Kernel
-
-_lock = threading.Lock()
 
 
 class Wheel(NamedTuple):
@@ -47,7 +44,7 @@ def differences(project: Project, texts: Mapping[str, str]) -> dict[Path, bytes 
 
 def write(project: Project) -> bool:
     """Return whether anything changed."""
-    with _lock, project.baselines.lock:
+    with project.baselines.lock:
         return _write(project)
 
 

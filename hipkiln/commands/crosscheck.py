@@ -45,8 +45,7 @@ def _results(root: Path, kernels: Sequence[str]) -> Iterator[dict[str, str]]:
     checker = Checker(builder, hardware.find())
     archs = [arch for arch in loaded.spec.matrix.archs.values() if not arch.chip.is_nvidia]
     if not (served := [(arch, gpu) for arch in archs if (gpu := checker.gpu(arch))]):
-        found = "; ".join(gpu.imitation or f"{gpu.name} is {gpu.target}" for gpu in checker.gpus) or "none was found"
-        raise KilnError(f"this needs an AMD GPU whose arch is in the matrix: {found}")
+        raise KilnError(f"this needs an AMD GPU whose arch is in the matrix: {hardware.listed(checker.gpus)}")
     for arch, gpu in served:
         for unit in builder.units(arch.name):
             if unit.cell.kernel.name in (kernels or loaded.spec.kernels):

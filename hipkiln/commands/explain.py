@@ -20,7 +20,6 @@ from hipkiln.runtime.tuned import Winners
 from hipkiln.spec.load import find_root
 
 Data = dict[str, Any]
-_SHADOWED = "earlier routes take every shape that it could"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -86,7 +85,7 @@ def _explained(loaded: Project, cell: Cell, scalars: Mapping[str, float]) -> Dat
         "variants": [
             {
                 "name": candidate.name,
-                "unrouted": None if candidate in routed else candidate.unrouted or _SHADOWED,
+                "unrouted": None if candidate in routed else levels.why_unrouted(candidate),
                 "calls": _text(candidate.variant.call),
                 "stale": builder.staleness(Unit(cell, candidate)),
                 "launches": [_launch(loaded, cell, launch) for launch in candidate.launches],

@@ -37,10 +37,8 @@ def run(options: argparse.Namespace) -> int:
             embedded.install()  # the emulator needs its disassembler
         except KilnError as error:
             print(f"warning: {error}", file=sys.stderr)
-    toolchains, emulates = (
-        Toolchains(None, may_install=False).every() if jobs else [],
-        wanted and embedded.is_installed(),
-    )
+    toolchains = Toolchains(None, may_install=False).every() if jobs else []
+    emulates = bool(wanted) and embedded.is_installed()
     for gpu in (gpus := hardware.find()):
         if gpu.imitation:
             print(f"warning: {gpu.imitation}. It is not offered", file=sys.stderr)
@@ -53,16 +51,16 @@ def run(options: argparse.Namespace) -> int:
             "scheduler": address,
             "addresses": addresses,
             "jobs": jobs,
-            "emulator": bool(emulates),
+            "emulator": emulates,
             "toolchains": [{"name": t.name, "version": t.version, "id": t.identity[:16]} for t in toolchains],
             "gpus": [{"name": gpu.name, "target": gpu.target, "product": gpu.product} for gpu in gpus],
         }
         offers = [
             *(f"{t.name}, {t.version} ({t.identity[:16]})" for t in toolchains),
-            *["the emulator"] * bool(emulates),
+            *["the emulator"] * emulates,
         ]
         offers += [f"{gpu.name}: {gpu.product}, {gpu.target}" for gpu in gpus]
         output.show(options, data, [*(f"  {offer}" for offer in offers), f"Serving {address}. Jobs at once: {jobs}"])
 
-    serve.workers(address, options.host, jobs, toolchains, bool(emulates), gpus, ready)
+    serve.workers(address, options.host, jobs, toolchains, emulates, gpus, ready)
     return 0

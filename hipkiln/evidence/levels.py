@@ -43,6 +43,11 @@ def routed(baselines: Baselines, cell: Cell) -> list[Candidate]:
     return [*cell.routes, *(c for c in (cell.candidates if names else ()) if c.name in names and c not in cell.routes)]
 
 
+def why_unrouted(candidate: Candidate) -> str:
+    """Of one that is not among the `routed`."""
+    return candidate.unrouted or "earlier routes take every shape that it could"
+
+
 def route(cell: Cell, records: Winners, product: str, scalars: Mapping[str, Any]) -> Candidate | None:
     """As `select` on that device would choose."""
     name, _ = tuned.winner(records, product, scalars)

@@ -104,8 +104,8 @@ def security() -> Any:
 @cache
 def prefix() -> str:
     package = Path(__file__).parent.parent
-    paths = sorted(path for path in package.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    return f"hipkiln-{files.digest([files.file_sha256(path) for path in paths])[:12]}/"
+    marks = [files.file_sha256(package / path) for path in files.matching(package, ".")]
+    return f"hipkiln-{files.digest(marks)[:12]}/"
 
 
 def emulator() -> str:

@@ -53,6 +53,11 @@ def serving(gpus: Iterable[Gpu], arch: Arch) -> Gpu | None:
     return next((gpu for gpu in gpus if gpu.runs(arch) and not gpu.imitation), None)
 
 
+def listed(gpus: Iterable[Gpu]) -> str:
+    """For a message that says why none of them serves."""
+    return "; ".join(gpu.imitation or f"{gpu.name} is {gpu.target}" for gpu in gpus) or "none was found"
+
+
 def side_by_side(work: Callable[[Gpu, T], None], items: Iterable[tuple[Gpu, T]]) -> None:
     """In order on each GPU. A cluster's GPUs work at once, and this machine's take turns, to keep it quiet."""
     lanes: defaultdict[str, list[tuple[Gpu, T]]] = defaultdict(list)

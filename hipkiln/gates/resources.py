@@ -167,6 +167,9 @@ class ResourceCheck:
             return {}
         return self._emulator.result(unit).counters
 
+    def uses_matrix(self, unit: Unit) -> bool:
+        return any(self.matrix(unit, row) for row in self._builder.artifacts(unit))
+
     def matrix(self, unit: Unit, row: Mapping[str, Any]) -> int:
         cache, key = self._builder.cache, files.digest(["matrix instructions", row["sha256"], row["symbol"]])
         if (count := next(cache.entries(key), None)) is None:
@@ -183,10 +186,8 @@ class ResourceCheck:
             return Finding(result(BLOCKED, "it is not built"), None, {})
         if beyond := list(beyond_limits(unit, artifacts)):
             return Finding(result(FAILED, *beyond, "rule it out there with 'requires' or 'when'"), None, {}, (), True)
-        rows, key = (
-            builder.project.baselines.rows(Resources, *unit.names[:2]),
-            (candidate.name, builder.made_with(unit)),
-        )
+        rows = builder.project.baselines.rows(Resources, *unit.names[:2])
+        key = candidate.name, builder.made_with(unit)
         own = [row for row in rows if builder.has(cell.arch, row.toolchain)]
         kin = [row for row in rows if (TRITON in row.toolchain) == candidate.is_triton]
         stored = next((row for row in own if row.key == key), None)

@@ -74,9 +74,7 @@ class Cells:
         earlier = old if len(old) == len(rows) else [None] * len(rows)
         return model.Variant(
             name=candidate.name,
-            unrouted=""
-            if is_routed
-            else visible(candidate.unrouted or "earlier routes take every shape that it could"),
+            unrouted="" if is_routed else visible(levels.why_unrouted(candidate)),
             known_bad=visible(candidate.variant.known_bad or ""),
             checks=[check_of(result) for result in results],
             values=values,

@@ -13,6 +13,7 @@ from hipkiln.gates import hardware, roofs, speed
 from hipkiln.gates.hardware import Gpu
 from hipkiln.gates.resources import ResourceCheck
 from hipkiln.gates.speed import Finding
+from hipkiln.layout import SAMPLES_FOLDER
 from hipkiln.plan.model import Cell
 from hipkiln.report.model import Device, Time, visible
 from hipkiln.spec.model import Arch
@@ -66,7 +67,7 @@ class Times:
     def _earlier(self, finding: Finding, device: tuple[str, int]) -> Measured | None:
         """The gate does not time what has no baseline, but `doit speed` does, and leaves its samples."""
         arch, kernel, _ = finding.unit.names
-        data = files.read(self._builder.project.build / "samples" / arch / f"{kernel}.json")
+        data = files.read(self._builder.project.root / SAMPLES_FOLDER / arch / f"{kernel}.json")
         with suppress(msgspec.DecodeError):
             for row in msgspec.json.decode(data or b"", type=_Samples).rows:
                 is_alike = ((row.device, row.cu_count), row.shape) == (device, finding.subject.bench.shape)
@@ -84,7 +85,7 @@ class Times:
         cost, time = bench.cost(candidate), statistics.middle(measured.samples)
         device, share = self._device(unit.cell.arch, key), None
         if cost and device.ceilings and source != "stale":
-            is_matrix = any(self._resources.matrix(unit, row) for row in self._builder.artifacts(unit))
+            is_matrix = self._resources.uses_matrix(unit)
             with suppress(KeyError):  # a record without that ceiling
                 share = ceilings.roofline(device.ceilings, bench.workload(candidate), cost, is_matrix)[0] / time
         floor = finding.floor if source == "now" and finding.verdict != speed.NEW else None

@@ -15,7 +15,7 @@ from doit.task import Task
 from hipkiln import files, project
 from hipkiln.build import editor, outputs
 from hipkiln.errors import KilnError, describe
-from hipkiln.layout import BUILD_FOLDER, STATE_FOLDER
+from hipkiln.layout import BUILD_FOLDER, SAMPLES_FOLDER, STATE_FOLDER
 from hipkiln.plan.model import Plan
 from hipkiln.tasks import selection
 from hipkiln.tasks.invocation import Invocation
@@ -100,7 +100,7 @@ class _Cleaner:
             yield from (self._build / name for name in _RESULTS.get(verb, ()))
             if verb == "speed":
                 pattern = f"{(goal and goal.kernel) or '*'}.json"
-                samples = (path for arch in archs for path in (self._build / "samples" / arch).glob(pattern))
+                samples = (path for arch in archs for path in (self._root / SAMPLES_FOLDER / arch).glob(pattern))
                 yield from (path for path in samples if b'"baseline_samples"' in (files.read(path) or b""))
             if verb == "compile":
                 yield from (path for arch in archs for path in self._outputs.of(arch, *(goal[2:] if goal else ())))

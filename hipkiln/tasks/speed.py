@@ -14,6 +14,7 @@ from hipkiln.gates.hardware import Gpu
 from hipkiln.gates.resources import ResourceCheck
 from hipkiln.gates.results import BLOCKED, FAILED, INCONCLUSIVE, PASSED, Result
 from hipkiln.gates.speed import Finding, SpeedCheck
+from hipkiln.layout import SAMPLES_FOLDER
 from hipkiln.plan.model import Cell
 from hipkiln.tasks.reporter import say
 from hipkiln.timing import ceilings, statistics
@@ -90,7 +91,7 @@ class Timing:
         if cost and with_roofline and (gpu := hardware.serving(self._gpus, bench.cell.arch)):
             try:
                 limits = ceilings.measured(self._builder, bench.cell.arch, gpu)
-                is_matrix = any(self._resources.matrix(unit, row) for row in self._builder.artifacts(unit))
+                is_matrix = self._resources.uses_matrix(unit)
                 least, name = ceilings.roofline(limits, bench.workload(candidate), cost, is_matrix)
                 parts.append(f"{least / time:.0%} of the roofline ({ceilings.text(name, limits[name])})")
             except KilnError as error:
@@ -124,4 +125,4 @@ class Timing:
             rows[finding.unit.names[:2]].append(f"  {json.dumps(row)}")
         for (name, kernel), lines in rows.items():
             text = f'{{"version": {SAMPLES_VERSION}, "rows": [\n' + ",\n".join(lines) + "\n]}\n"
-            files.write(self._builder.project.build / "samples" / name / f"{kernel}.json", text.encode())
+            files.write(self._builder.project.root / SAMPLES_FOLDER / name / f"{kernel}.json", text.encode())

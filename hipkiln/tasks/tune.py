@@ -14,7 +14,7 @@ from hipkiln.tuning import tuner
 def tune(checking: Checking, goal: Goal) -> None:
     compilation, checker = checking.compilation, checking.checker
     if not (archs := [arch for arch in compilation.archs(goal) if checker.gpu(arch)]):
-        found = "; ".join(gpu.imitation or f"{gpu.name} is {gpu.target}" for gpu in checker.gpus) or "none was found"
+        found = hardware.listed(checker.gpus)
         raise KilnError(f"tuning needs a GPU of {goal.arch or 'an arch in the matrix'}: {found}")
     for arch in archs:
         if refusal := compilation.refusal(arch):

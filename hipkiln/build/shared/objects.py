@@ -114,10 +114,7 @@ def look_ahead(builder: "Builder", units: Iterable["Unit"]) -> None:
     for unit in units:
         for launch in unit.candidate.launches:
             with suppress(KilnError, OSError):  # its task will meet it again
-                compiler, source, job = builder.job(unit, launch)
-                if source.text is not None:
-                    files.write(job.root / source.path, source.text)
-                    compiler.watcher.forget(source.path)
+                compiler, _, job = builder.prepared(unit, launch)
                 if compiler.shared and compiler.shared.store.link.can_read and not compiler.kept(job):
                     compiler.shared.ask(job)
 
@@ -127,8 +124,7 @@ def offer_built(builder: "Builder", unit: "Unit") -> None:
     for launch, row in zip(unit.candidate.launches, builder.artifacts(unit), strict=False):
         with suppress(KilnError, OSError):
             compiler, _, job = builder.job(unit, launch)
-            record = files.read_sealed(builder.project.state / "records" / job.arch / launch.file)
-            data = builder.read(unit, row)
+            record, data = builder.record(unit, launch), builder.read(unit, row)
             if compiler.shared and record and record["sha256"] == files.sha256(data):
                 compiler.shared.offer(job, record, data, is_new=False)
 
