@@ -12,7 +12,7 @@ from hipkiln.build.records import LaunchTypes
 from hipkiln.build.verify import PassedValue, describe_slot, list_passed_values
 from hipkiln.codeobject import KernelArg, KernelInfo
 from hipkiln.codeobject.artifact import Layout, Variable, VariableField
-from hipkiln.codeobject.cpp_types import CppType, CppVariable, Field, list_element_types, list_fields
+from hipkiln.codeobject.cpp_types import CppType, CppVariable, Field, list_element_types, list_fields, match_variables
 from hipkiln.core.dtypes import DTYPES, VECTOR_FIELDS
 from hipkiln.errors import KilnError, suggest
 from hipkiln.plan.model import PlannedLaunch
@@ -190,8 +190,7 @@ def _select(args: Sequence[Arg], variable: str) -> list[Arg]:
 
 def _find_variable(name: str, variables: Sequence[CppVariable]) -> CppVariable | None:
     """Return the variable that has this name, which may leave out its outer namespaces if that is not ambiguous."""
-    exact = [variable for variable in variables if variable.name == name]
-    matches = exact or [variable for variable in variables if variable.name.endswith(f"::{name}")]
+    matches = match_variables(name, variables)
     if len(matches) > 1:
         raise KilnError(f"the variable '{name}' could be {' or '.join(each.name for each in matches)}: spell out one")
     return matches[0] if matches else None

@@ -48,7 +48,7 @@ class Member(Struct, frozen=True, omit_defaults=True):
 
 
 class CppVariable(Struct, frozen=True, omit_defaults=True):
-    name: str  # as in C++, with its namespaces
+    name: str  # as in C++, with its namespaces and classes
     symbol: str
     type: CppType
     is_const: bool = False
@@ -157,6 +157,12 @@ class TypeReader:
             return ""
         first = next(list_fields(self.read(pointer.type))).type
         return "u8" if first.has_any_sign else first.dtype  # a char pointer is how C says bytes
+
+
+def match_variables(name: str, variables: Sequence[CppVariable]) -> list[CppVariable]:
+    """Return the variables that have this name, or else those whose names end with it."""
+    exact = [variable for variable in variables if variable.name == name]
+    return exact or [variable for variable in variables if variable.name.endswith(f"::{name}")]
 
 
 def list_fields(

@@ -92,10 +92,11 @@ class _Module:
     def _read_variable(self, symbol: str, definition: re.Match[str]) -> CppVariable:
         fields = self._get_fields(_parse_reference(self._get_fields(int(definition["debug"]))["var"]))
         parts = [fields.get("name", "")]
-        scope = self._get_fields(_parse_reference(fields.get("scope")))
-        while "scope" in scope and parts[0]:  # the outermost scope, the file, has none
+        declaration = self._get_fields(_parse_reference(fields.get("declaration"))) or fields  # that is in a class
+        scope = self._get_fields(_parse_reference(declaration.get("scope")))
+        while scope and parts[0]:
             parts.append(scope.get("name", ""))
-            scope = self._get_fields(_parse_reference(scope["scope"]))
+            scope = self._get_fields(_parse_reference(scope.get("scope")))
         number = _parse_reference(fields["type"])
         name = "::".join(filter(None, reversed(parts)))
         is_constant_memory = definition["space"] == _CONSTANT_SPACE

@@ -2,14 +2,15 @@
 
 import keyword
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from hipkiln.build.records import LaunchTypes
 from hipkiln.codeobject import KernelInfo
-from hipkiln.codeobject.cpp_types import CppType, CppVariable, Field, list_element_types, list_fields
+from hipkiln.codeobject.cpp_types import CppType, CppVariable, Field, list_element_types, list_fields, match_variables
 from hipkiln.core.dtypes import DTYPES
 from hipkiln.errors import KilnError
 from hipkiln.spec import signature, structs
@@ -27,6 +28,7 @@ class InferredArg(NamedTuple):
     offset: int = 0  # in the block of arguments, or in its variable
     path: tuple[str, ...] = ()
     variable: str | None = None
+    symbol: str | None = None  # of that variable
     length: int | None = None  # the elements of a variable that is copied from an array
 
 
@@ -115,11 +117,12 @@ def _infer_field(owner: str, field: Field) -> InferredArg:
 
 def _list_unset_variables(types: LaunchTypes) -> Iterator[CppVariable]:
     """Yield the variables that the kernel uses, that start as zeros, and that a call can set."""
-    name_counts = Counter(variable.name for variable in types.variables)  # a template's instances share a name
     for variable in types.variables:
-        can_be_set = variable.symbol in types.exported and not variable.is_const and name_counts[variable.name] == 1
+        can_be_set = variable.symbol in types.exported and not variable.is_const
         if can_be_set and variable.symbol in types.kernel.unset_variables:
-            yield variable
+            name = variable.name.rpartition(">::")[2]  # a manifest cannot spell a class template's instance
+            if match_variables(name, types.variables) == [variable]:
+                yield replace(variable, name=name)
 
 
 def _infer_variable(variable: CppVariable) -> list[InferredArg]:
@@ -137,9 +140,11 @@ def _infer_variable(variable: CppVariable) -> list[InferredArg]:
         dtypes = {element.dtype for element in elements}
         dtype = dtypes.pop() if len(dtypes) == 1 else "u8"
         length = variable.type.size // DTYPES[dtype].size
-        return [InferredArg(name, dtype, True, is_written, variable=variable.name, length=length)]
+        return [
+            InferredArg(name, dtype, True, is_written, variable=variable.name, symbol=variable.symbol, length=length)
+        ]
     fields = islice(list_fields(variable.type), structs.MAX_ARGUMENTS + 1)
-    args = [_infer_field(name, field)._replace(variable=variable.name) for field in fields]
+    args = [_infer_field(name, field)._replace(variable=variable.name, symbol=variable.symbol) for field in fields]
     return args if len(args) <= structs.MAX_ARGUMENTS else []
 
 

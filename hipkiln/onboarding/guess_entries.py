@@ -123,7 +123,7 @@ def _make_parameter(arg: InferredArg) -> Parameter:
         is_array=arg.is_pointer,
         is_const=not arg.is_written,
         is_table=arg.is_pointer_table,
-        variable=arg.variable,
+        variable=arg.symbol,
         length=arg.length,
     )
 

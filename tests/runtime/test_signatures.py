@@ -136,6 +136,20 @@ def test_init_declares_the_variables_that_the_source_leaves_unset(project):
     assert not list_build_errors(project)
 
 
+def test_init_guesses_a_launch_for_a_kernel_that_uses_the_members_of_classes(project):
+    shutil.rmtree(project.root)
+    source = """struct Table { static __constant__ float scale; };
+        __constant__ float Table::scale;
+        template <class T> struct Holder { static __device__ T bias; };
+        template <class T> __device__ T Holder<T>::bias;
+        extern "C" __global__ void fill(float* y) { y[threadIdx.x] = Table::scale + Holder<float>::bias; }"""
+    project.write("src/fill.hip", source)
+    project.cli("init", "src", "--arch", "gfx1201")
+    entry = yaml.safe_load((project.root / MANIFEST).read_text())["kernels"]["fill"]
+    assert (entry["guessed"], entry["variables"]) == (True, {"Table::scale": "f32", "bias": "inout f32[1]"})
+    assert not list_build_errors(project)
+
+
 @pytest.mark.nvcc
 def test_nvcc_describes_the_same_layout(copy):
     copy.matrix("gfx1201", "sm_90")

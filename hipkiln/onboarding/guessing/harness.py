@@ -163,14 +163,10 @@ class Harness:
                 packed[each.offset : each.offset + len(data)] = data
         return bytes(packed)
 
-    def _find_variable(self, name: str) -> int:
-        """Return the address of a variable, whose symbol is mangled if it is static or in a namespace."""
-        *namespaces, own = (f"{len(part)}{part}" for part in name.split("::"))
-        scope = "".join(namespaces)
-        symbols = (name, f"_ZL{own}", f"_ZN{scope}{own}E", f"_ZN{scope}L{own}E")
-        addresses = next(filter(None, map(self._program.find_variable, symbols)), None)
+    def _find_variable(self, symbol: str) -> int:
+        addresses = self._program.find_variable(symbol)
         if not addresses:
-            raise Blocked(f"its variable {name} was not found")
+            raise Blocked(f"its variable {symbol} was not found")
         return addresses.start
 
     def _place_array(self, array: Parameter, position: int, call: Call) -> int:

@@ -19,7 +19,7 @@ class Parameter(NamedTuple):
     is_array: bool
     is_const: bool
     is_table: bool  # whether it is declared as a pointer to pointers
-    variable: str | None = None  # as in C++
+    variable: str | None = None  # its symbol
     length: int | None = None  # of a variable that holds the elements itself
 
     @property
