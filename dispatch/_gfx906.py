@@ -139,7 +139,7 @@ def _attention_q8_select(_given: Scalars) -> Route | None:
 _gate_up_hfq4g256_routes = {
     "base": Route(
         "base",
-        Launch("gate_up_hfq4g256.base.hsaco", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gate_up_hfq4g256.base.hsaco", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
 }
 
@@ -201,19 +201,19 @@ def _gemm_hfq4g256_select(_given: Scalars) -> Route | None:
 _gemv_hfq4g256_routes = {
     "wave64": Route(
         "wave64",
-        Launch("gemv_hfq4g256.wave64.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.wave64.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
     "base": Route(
         "base",
-        Launch("gemv_hfq4g256.base.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.base.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
     "rows16": Route(
         "rows16",
-        Launch("gemv_hfq4g256.rows16.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.rows16.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
     "deep": Route(
         "deep",
-        Launch("gemv_hfq4g256.deep.hsaco", "gemv_hfq4g256", grid="cu_count * 2", block="min(256, cdiv(k, 2048) * 64), max(1, 256 // (cdiv(k, 2048) * 64))", lds=lambda k: 128 * min(256, cdiv(k, 2048) * 64) + 256),
+        Launch("gemv_hfq4g256.deep.hsaco", "gemv_hfq4g256", grid="cu_count * 2", block="min(256, cdiv(k, 2048) * 64), max(1, 256 // (cdiv(k, 2048) * 64))", lds=Formula(lambda k: 128 * min(256, cdiv(k, 2048) * 64) + 256, "128 * min(256, cdiv(k, 2048) * 64) + 256")),
     ),
 }
 
@@ -236,7 +236,7 @@ def _gemv_hfq4g256_select(_given: Scalars) -> Route | None:
 _gemv_hfq4g256_residual_routes = {
     "base": Route(
         "base",
-        Launch("gemv_hfq4g256_residual.base.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256_residual.base.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
 }
 
@@ -347,7 +347,7 @@ def _pyfr_p4_tet_m132_select(_given: Scalars) -> Route | None:
 _qkv_hfq4g256_routes = {
     "base": Route(
         "base",
-        Launch("qkv_hfq4g256.base.hsaco", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("qkv_hfq4g256.base.hsaco", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
 }
 
@@ -388,7 +388,7 @@ def _rmsnorm_select(_given: Scalars) -> Route | None:
 _rmsnorm_gate_up_hfq4g256_routes = {
     "base": Route(
         "base",
-        Launch("rmsnorm_gate_up_hfq4g256.base.hsaco", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, passed="gate, up, x, y, m, k, weight, eps"),
+        Launch("rmsnorm_gate_up_hfq4g256.base.hsaco", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256"), passed="gate, up, x, y, m, k, weight, eps"),
     ),
 }
 
@@ -417,7 +417,7 @@ def _rmsnorm_gate_up_hfq4g256_select(_given: Scalars) -> Route | None:
 _rmsnorm_qkv_hfq4g256_routes = {
     "base": Route(
         "base",
-        Launch("rmsnorm_qkv_hfq4g256.base.hsaco", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
+        Launch("rmsnorm_qkv_hfq4g256.base.hsaco", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256"), passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
     ),
 }
 

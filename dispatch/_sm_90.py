@@ -139,35 +139,35 @@ def _attention_q8_select(_given: Scalars) -> Route | None:
 _gate_up_hfq4g256_routes = {
     "wide": Route(
         "wide",
-        Launch("gate_up_hfq4g256.wide.cubin", "gate_up_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256),
+        Launch("gate_up_hfq4g256.wide.cubin", "gate_up_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256")),
     ),
     "base": Route(
         "base",
-        Launch("gate_up_hfq4g256.base.cubin", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gate_up_hfq4g256.base.cubin", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
     "mma.BLOCK-256.WAVES_PER_EU-6": Route(
         "mma.BLOCK-256.WAVES_PER_EU-6",
-        Launch("gate_up_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-6.cubin", "gate_up_hfq4g256", grid="cu_count * 3", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256),
+        Launch("gate_up_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-6.cubin", "gate_up_hfq4g256", grid="cu_count * 3", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256, "64 * min(256, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 256, "WAVES_PER_EU": 6},
     ),
     "mma.BLOCK-256.WAVES_PER_EU-8": Route(
         "mma.BLOCK-256.WAVES_PER_EU-8",
-        Launch("gate_up_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-8.cubin", "gate_up_hfq4g256", grid="cu_count * 4", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256),
+        Launch("gate_up_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-8.cubin", "gate_up_hfq4g256", grid="cu_count * 4", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256, "64 * min(256, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 256, "WAVES_PER_EU": 8},
     ),
     "mma.BLOCK-128.WAVES_PER_EU-6": Route(
         "mma.BLOCK-128.WAVES_PER_EU-6",
-        Launch("gate_up_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-6.cubin", "gate_up_hfq4g256", grid="cu_count * 6", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256),
+        Launch("gate_up_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-6.cubin", "gate_up_hfq4g256", grid="cu_count * 6", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256, "64 * min(128, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 128, "WAVES_PER_EU": 6},
     ),
     "mma.BLOCK-128.WAVES_PER_EU-8": Route(
         "mma.BLOCK-128.WAVES_PER_EU-8",
-        Launch("gate_up_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-8.cubin", "gate_up_hfq4g256", grid="cu_count * 8", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256),
+        Launch("gate_up_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-8.cubin", "gate_up_hfq4g256", grid="cu_count * 8", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256, "64 * min(128, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 128, "WAVES_PER_EU": 8},
     ),
     "mma.BLOCK-512.WAVES_PER_EU-8": Route(
         "mma.BLOCK-512.WAVES_PER_EU-8",
-        Launch("gate_up_hfq4g256.mma.BLOCK-512.WAVES_PER_EU-8.cubin", "gate_up_hfq4g256", grid="cu_count * 2", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gate_up_hfq4g256.mma.BLOCK-512.WAVES_PER_EU-8.cubin", "gate_up_hfq4g256", grid="cu_count * 2", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 512, "WAVES_PER_EU": 8},
     ),
 }
@@ -339,68 +339,68 @@ def _gemm_hfq4g256_select(_given: Scalars) -> Route | None:
 _gemv_hfq4g256_routes = {
     "small": Route(
         "small",
-        Launch("gemv_hfq4g256.small.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.small.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256")),
     ),
     "wide": Route(
         "wide",
-        Launch("gemv_hfq4g256.wide.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.wide.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256")),
     ),
     "base": Route(
         "base",
-        Launch("gemv_hfq4g256.base.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.base.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
     "mma.BLOCK-256.WAVES_PER_EU-6": Route(
         "mma.BLOCK-256.WAVES_PER_EU-6",
-        Launch("gemv_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-6.cubin", "gemv_hfq4g256", grid="cu_count * 3", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-6.cubin", "gemv_hfq4g256", grid="cu_count * 3", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256, "64 * min(256, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 256, "WAVES_PER_EU": 6},
     ),
     "mma.BLOCK-256.WAVES_PER_EU-8": Route(
         "mma.BLOCK-256.WAVES_PER_EU-8",
-        Launch("gemv_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 4", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 4", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256, "64 * min(256, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 256, "WAVES_PER_EU": 8},
     ),
     "mma.BLOCK-128.WAVES_PER_EU-6": Route(
         "mma.BLOCK-128.WAVES_PER_EU-6",
-        Launch("gemv_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-6.cubin", "gemv_hfq4g256", grid="cu_count * 6", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-6.cubin", "gemv_hfq4g256", grid="cu_count * 6", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256, "64 * min(128, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 128, "WAVES_PER_EU": 6},
     ),
     "mma.BLOCK-128.WAVES_PER_EU-8": Route(
         "mma.BLOCK-128.WAVES_PER_EU-8",
-        Launch("gemv_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 8", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 8", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256, "64 * min(128, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 128, "WAVES_PER_EU": 8},
     ),
     "mma.BLOCK-512.WAVES_PER_EU-8": Route(
         "mma.BLOCK-512.WAVES_PER_EU-8",
-        Launch("gemv_hfq4g256.mma.BLOCK-512.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 2", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.mma.BLOCK-512.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 2", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 512, "WAVES_PER_EU": 8},
     ),
     "mma_ring.ROWS-16.BLOCK-128": Route(
         "mma_ring.ROWS-16.BLOCK-128",
-        Launch("gemv_hfq4g256.mma_ring.ROWS-16.BLOCK-128.cubin", "gemv_hfq4g256", grid="cu_count * 2", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.mma_ring.ROWS-16.BLOCK-128.cubin", "gemv_hfq4g256", grid="cu_count * 2", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256, "64 * min(128, cdiv(k, 1024) * 64) + 256")),
         params={"ROWS": 16, "BLOCK": 128},
     ),
     "mma_ring.ROWS-16.BLOCK-256": Route(
         "mma_ring.ROWS-16.BLOCK-256",
-        Launch("gemv_hfq4g256.mma_ring.ROWS-16.BLOCK-256.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.mma_ring.ROWS-16.BLOCK-256.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256, "64 * min(256, cdiv(k, 1024) * 64) + 256")),
         params={"ROWS": 16, "BLOCK": 256},
     ),
     "mma_ring.ROWS-32.BLOCK-128": Route(
         "mma_ring.ROWS-32.BLOCK-128",
-        Launch("gemv_hfq4g256.mma_ring.ROWS-32.BLOCK-128.cubin", "gemv_hfq4g256", grid="cu_count * 2", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.mma_ring.ROWS-32.BLOCK-128.cubin", "gemv_hfq4g256", grid="cu_count * 2", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256, "64 * min(128, cdiv(k, 1024) * 64) + 256")),
         params={"ROWS": 32, "BLOCK": 128},
     ),
     "mma_ring.ROWS-32.BLOCK-256": Route(
         "mma_ring.ROWS-32.BLOCK-256",
-        Launch("gemv_hfq4g256.mma_ring.ROWS-32.BLOCK-256.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.mma_ring.ROWS-32.BLOCK-256.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256, "64 * min(256, cdiv(k, 1024) * 64) + 256")),
         params={"ROWS": 32, "BLOCK": 256},
     ),
     "rows16": Route(
         "rows16",
-        Launch("gemv_hfq4g256.rows16.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.rows16.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
     "many_waves": Route(
         "many_waves",
-        Launch("gemv_hfq4g256.many_waves.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256.many_waves.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
 }
 
@@ -426,39 +426,39 @@ def _gemv_hfq4g256_select(_given: Scalars) -> Route | None:
 _gemv_hfq4g256_residual_routes = {
     "small": Route(
         "small",
-        Launch("gemv_hfq4g256_residual.small.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256_residual.small.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256")),
     ),
     "wide": Route(
         "wide",
-        Launch("gemv_hfq4g256_residual.wide.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256_residual.wide.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256")),
     ),
     "base": Route(
         "base",
-        Launch("gemv_hfq4g256_residual.base.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256_residual.base.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
     "mma.BLOCK-256.WAVES_PER_EU-6": Route(
         "mma.BLOCK-256.WAVES_PER_EU-6",
-        Launch("gemv_hfq4g256_residual.mma.BLOCK-256.WAVES_PER_EU-6.cubin", "gemv_hfq4g256", grid="cu_count * 3", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256_residual.mma.BLOCK-256.WAVES_PER_EU-6.cubin", "gemv_hfq4g256", grid="cu_count * 3", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256, "64 * min(256, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 256, "WAVES_PER_EU": 6},
     ),
     "mma.BLOCK-256.WAVES_PER_EU-8": Route(
         "mma.BLOCK-256.WAVES_PER_EU-8",
-        Launch("gemv_hfq4g256_residual.mma.BLOCK-256.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 4", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256_residual.mma.BLOCK-256.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 4", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256, "64 * min(256, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 256, "WAVES_PER_EU": 8},
     ),
     "mma.BLOCK-128.WAVES_PER_EU-6": Route(
         "mma.BLOCK-128.WAVES_PER_EU-6",
-        Launch("gemv_hfq4g256_residual.mma.BLOCK-128.WAVES_PER_EU-6.cubin", "gemv_hfq4g256", grid="cu_count * 6", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256_residual.mma.BLOCK-128.WAVES_PER_EU-6.cubin", "gemv_hfq4g256", grid="cu_count * 6", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256, "64 * min(128, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 128, "WAVES_PER_EU": 6},
     ),
     "mma.BLOCK-128.WAVES_PER_EU-8": Route(
         "mma.BLOCK-128.WAVES_PER_EU-8",
-        Launch("gemv_hfq4g256_residual.mma.BLOCK-128.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 8", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256_residual.mma.BLOCK-128.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 8", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256, "64 * min(128, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 128, "WAVES_PER_EU": 8},
     ),
     "mma.BLOCK-512.WAVES_PER_EU-8": Route(
         "mma.BLOCK-512.WAVES_PER_EU-8",
-        Launch("gemv_hfq4g256_residual.mma.BLOCK-512.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 2", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("gemv_hfq4g256_residual.mma.BLOCK-512.WAVES_PER_EU-8.cubin", "gemv_hfq4g256", grid="cu_count * 2", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 512, "WAVES_PER_EU": 8},
     ),
 }
@@ -603,35 +603,35 @@ def _pyfr_p4_tet_m132_select(_given: Scalars) -> Route | None:
 _qkv_hfq4g256_routes = {
     "wide": Route(
         "wide",
-        Launch("qkv_hfq4g256.wide.cubin", "qkv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256),
+        Launch("qkv_hfq4g256.wide.cubin", "qkv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256")),
     ),
     "base": Route(
         "base",
-        Launch("qkv_hfq4g256.base.cubin", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("qkv_hfq4g256.base.cubin", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
     "mma.BLOCK-256.WAVES_PER_EU-6": Route(
         "mma.BLOCK-256.WAVES_PER_EU-6",
-        Launch("qkv_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-6.cubin", "qkv_hfq4g256", grid="cu_count * 3", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256),
+        Launch("qkv_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-6.cubin", "qkv_hfq4g256", grid="cu_count * 3", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256, "64 * min(256, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 256, "WAVES_PER_EU": 6},
     ),
     "mma.BLOCK-256.WAVES_PER_EU-8": Route(
         "mma.BLOCK-256.WAVES_PER_EU-8",
-        Launch("qkv_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-8.cubin", "qkv_hfq4g256", grid="cu_count * 4", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256),
+        Launch("qkv_hfq4g256.mma.BLOCK-256.WAVES_PER_EU-8.cubin", "qkv_hfq4g256", grid="cu_count * 4", block="min(256, cdiv(k, 1024) * 64), max(1, 256 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(256, cdiv(k, 1024) * 64) + 256, "64 * min(256, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 256, "WAVES_PER_EU": 8},
     ),
     "mma.BLOCK-128.WAVES_PER_EU-6": Route(
         "mma.BLOCK-128.WAVES_PER_EU-6",
-        Launch("qkv_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-6.cubin", "qkv_hfq4g256", grid="cu_count * 6", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256),
+        Launch("qkv_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-6.cubin", "qkv_hfq4g256", grid="cu_count * 6", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256, "64 * min(128, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 128, "WAVES_PER_EU": 6},
     ),
     "mma.BLOCK-128.WAVES_PER_EU-8": Route(
         "mma.BLOCK-128.WAVES_PER_EU-8",
-        Launch("qkv_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-8.cubin", "qkv_hfq4g256", grid="cu_count * 8", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256),
+        Launch("qkv_hfq4g256.mma.BLOCK-128.WAVES_PER_EU-8.cubin", "qkv_hfq4g256", grid="cu_count * 8", block="min(128, cdiv(k, 1024) * 64), max(1, 128 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(128, cdiv(k, 1024) * 64) + 256, "64 * min(128, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 128, "WAVES_PER_EU": 8},
     ),
     "mma.BLOCK-512.WAVES_PER_EU-8": Route(
         "mma.BLOCK-512.WAVES_PER_EU-8",
-        Launch("qkv_hfq4g256.mma.BLOCK-512.WAVES_PER_EU-8.cubin", "qkv_hfq4g256", grid="cu_count * 2", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256),
+        Launch("qkv_hfq4g256.mma.BLOCK-512.WAVES_PER_EU-8.cubin", "qkv_hfq4g256", grid="cu_count * 2", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
         params={"BLOCK": 512, "WAVES_PER_EU": 8},
     ),
 }
@@ -673,11 +673,11 @@ def _rmsnorm_select(_given: Scalars) -> Route | None:
 _rmsnorm_gate_up_hfq4g256_routes = {
     "wide": Route(
         "wide",
-        Launch("rmsnorm_gate_up_hfq4g256.wide.cubin", "gate_up_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, passed="gate, up, x, y, m, k, weight, eps"),
+        Launch("rmsnorm_gate_up_hfq4g256.wide.cubin", "gate_up_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256"), passed="gate, up, x, y, m, k, weight, eps"),
     ),
     "base": Route(
         "base",
-        Launch("rmsnorm_gate_up_hfq4g256.base.cubin", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, passed="gate, up, x, y, m, k, weight, eps"),
+        Launch("rmsnorm_gate_up_hfq4g256.base.cubin", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256"), passed="gate, up, x, y, m, k, weight, eps"),
     ),
 }
 
@@ -706,11 +706,11 @@ def _rmsnorm_gate_up_hfq4g256_select(_given: Scalars) -> Route | None:
 _rmsnorm_qkv_hfq4g256_routes = {
     "wide": Route(
         "wide",
-        Launch("rmsnorm_qkv_hfq4g256.wide.cubin", "qkv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
+        Launch("rmsnorm_qkv_hfq4g256.wide.cubin", "qkv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256"), passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
     ),
     "base": Route(
         "base",
-        Launch("rmsnorm_qkv_hfq4g256.base.cubin", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
+        Launch("rmsnorm_qkv_hfq4g256.base.cubin", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256"), passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
     ),
 }
 

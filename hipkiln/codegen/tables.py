@@ -201,7 +201,9 @@ class ArchModule(GeneratedModule):
             parts.append(f"grid={self._spell_sizes(launch.grid)}")
         if launch.block:
             parts.append(f"block={self._spell_sizes(launch.block)}")
-        if launch.lds:
+        if launch.lds and launch.lds.names and self._version > 1:  # a launch writes its text out
+            parts.append(f"lds={self._spell_formula(launch.lds)}")
+        elif launch.lds:
             parts.append(f"lds={wrap_in_lambda(self._spell_expression(launch.lds), [launch.lds])}")
         if launch.passed is not None:
             parts.append(f"passed={self._spell_sizes(launch.passed)}")

@@ -21,7 +21,7 @@ from hipkiln.runtime.route_code import write_choice
 from hipkiln.runtime.router import Router
 from hipkiln.runtime.routes import Route
 from hipkiln.runtime.signature import Signature, compute_range
-from hipkiln.runtime.source import FunctionSource
+from hipkiln.runtime.source import LARGEST_SIZE, FunctionSource
 
 
 class Accepted(NamedTuple):
@@ -144,7 +144,9 @@ class _CheckWriter:
         if is_float:
             return
         lowest, highest = compute_range(dtype)
-        source.decline_if(f"not {1 if name in self._sizes else lowest} <= {name} <= {highest}")
+        if name in self._sizes:
+            lowest, highest = 1, min(highest, LARGEST_SIZE)
+        source.decline_if(f"not {lowest} <= {name} <= {highest}")
 
     def _list_inferences(self, scalar: str) -> Iterator[tuple[list[str], str]]:
         """Yield the conditions and the value of each way to infer a scalar, in the order of `Signature.infer`."""

@@ -20,7 +20,14 @@ from hipkiln.runtime.loaded import LoadedRoute, LoadedStep
 from hipkiln.runtime.packing import encode_bits
 from hipkiln.runtime.routes import Argument, Formula
 from hipkiln.runtime.size_code import write_size
-from hipkiln.runtime.source import FunctionSource, spell_condition, spell_scalars, spell_whole, split_expressions
+from hipkiln.runtime.source import (
+    LARGEST_SIZE,
+    FunctionSource,
+    spell_condition,
+    spell_scalars,
+    spell_whole,
+    split_expressions,
+)
 
 _SCRATCH_ALIGNMENT = 256  # as an allocation of its own would have
 _Sizes = list[int | str]  # of a grid or a block: each is a number, or the name of a variable
@@ -155,14 +162,7 @@ class _LaunchWriter:
         source.add(f"# {launch.symbol!a}")
         grid = self._write_sizes(f"_grid{number}", launch.grid)
         block = self._write_sizes(f"_block{number}", launch.block)
-        lds: int | str = step.resources.get("dynamic_lds_bytes", 0)
-        if launch.lds:
-            declared = f"_int({self._spell_call(f'_declared_lds{number}', launch.lds)})"
-            if launch.lds.names:
-                source.add(f"_lds{number} = {declared} + {lds}" if lds else f"_lds{number} = {declared}")
-                lds = f"_lds{number}"
-            else:
-                lds = int(lds) + int(launch.lds({}))
+        lds = self._write_lds(f"_lds{number}", launch.lds, step.resources.get("dynamic_lds_bytes", 0))
         if len(self._loaded.steps) > 1:
             source.add(f"_has_blocks{number} = {' and '.join(str(size) for size in grid if size != 1) or 1}")
         with self._unless_skipped(number):
@@ -223,6 +223,18 @@ class _LaunchWriter:
                 source.add(f"{size} = _int({size})")
         return [*sizes, 1, 1][:3]
 
+    def _write_lds(self, name: str, declared: Formula | None, compilers_bytes: int) -> int | str:
+        """Work out a launch's dynamic LDS. Return its bytes, or the variable that has them."""
+        if declared is None or not declared.names:
+            return compilers_bytes + (int(declared({})) if declared else 0)
+        if declared.text:
+            write_size(self._source, name, declared.text, self._signature.are_integers(declared.names))
+        else:  # a module of format 1 has only the function
+            self._source.add(f"{name} = _int({self._spell_call(f'{name}_formula', declared)})")
+        if compilers_bytes:
+            self._source.add(f"{name} += {compilers_bytes}")
+        return name
+
     def _write_packing(self, number: int, step: LoadedStep) -> None:
         source, arguments = self._source, self._signature.arguments
         if step.launch.passed:
@@ -256,7 +268,7 @@ def _spell_range_fault(value: int | str, lowest: int, highest: int) -> list[str]
     """Return the test that a value is out of range, or no test for a constant that is in range."""
     if isinstance(value, int) and lowest <= value <= highest:
         return []
-    return [f"not {lowest} <= {value} <= {highest}"]
+    return [f"not {lowest} <= {value} <= {min(highest, LARGEST_SIZE)}"]
 
 
 def _is_signed_scalar(argument: Argument) -> bool:

@@ -61,8 +61,8 @@ class _TextFormula(Formula):
 
 def _to_formula(value: object) -> Formula | None:
     """Return the text of a tuple, a function of scalars, or a constant, as a Formula. None stays None."""
-    if value is None:
-        return None
+    if value is None or isinstance(value, Formula):
+        return value
     if isinstance(value, str):
         return _TextFormula(value)
     return Formula(value if callable(value) else lambda: value)

@@ -14,6 +14,8 @@ from typing import Any
 
 from hipkiln.core.intmath import ceil_log2, next_pow2
 
+# Generated code leaves larger sizes to the interpreter, since Python compares numbers of up to 30 bits much faster.
+LARGEST_SIZE = 2**30 - 1
 _serial = itertools.count()
 
 
