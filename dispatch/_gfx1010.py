@@ -163,7 +163,7 @@ def _gate_up_hfq4g256_select(_given: Scalars) -> Route | None:
 
 
 _gemm_f16_routes = {
-    "base": Route("base", Launch("gemm_f16.base.hsaco", "gemm_f16", grid="cdiv(n, 16), cdiv(m, 16)", block=(16, 16))),
+    "base": Route("base", Launch("gemm_f16.base.hsaco", "gemm_f16", grid="cdiv(m, 16) * cdiv(n, 16)", block=(16, 16))),
 }
 
 
@@ -608,7 +608,7 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("attention_q8", "dim256"): {("50171385b51125c960b49f011444f16ee2d7416e5daff3caf4ceed16b2c5daff", "4c75ec237bfdfbef7f13812dabf38f0bddd8b58c9917ffeaca83e38cbf1f1e4e"): "emulated"},
     ("attention_q8", "dim64"): {("fb9023acb4e6c920e3da632576d6cf802505c9a44205cf5328016cc17f9e34a2", "4c75ec237bfdfbef7f13812dabf38f0bddd8b58c9917ffeaca83e38cbf1f1e4e"): "emulated"},
     ("gate_up_hfq4g256", "base"): {("66a9902215e47eed66f13437928a898200c688681b090a4b859383bd8d8a2082",): "emulated"},
-    ("gemm_f16", "base"): {("51df591569f1139a60beb0097ac763a00d3407f8bd043a09168d77a2266bf046",): "emulated"},
+    ("gemm_f16", "base"): {("048187aaf302514fd5316564024e35ce10011e2efd30d305ca9a67310cf7d136",): "emulated"},
     ("gemm_hfq4g256", "base"): {("9b84c601efbc1fee2af68a98a49d42d9b09ec4b9dbd44ad2f46944f528404509",): "emulated"},
     ("gemv_hfq4g256", "base"): {("b4378f1a2fbad965bfc8f9ccbdbe33048da3a364634d71140697ad093e8f9dd4",): "emulated"},
     ("gemv_hfq4g256", "cu_mode"): {("a0a900afecfa69deed10365330d927e2e64bfa4c3da01c12158d6ba4873a7478",): "emulated"},

@@ -163,11 +163,11 @@ def _gate_up_hfq4g256_select(_given: Scalars) -> Route | None:
 
 
 _gemm_f16_routes = {
-    "base": Route("base", Launch("gemm_f16.base.hsaco", "gemm_f16", grid="cdiv(n, 16), cdiv(m, 16)", block=(16, 16))),
+    "base": Route("base", Launch("gemm_f16.base.hsaco", "gemm_f16", grid="cdiv(m, 16) * cdiv(n, 16)", block=(16, 16))),
     "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2": Route(
         "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2",
         Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2.hsaco", "gemm_f16", grid="cdiv(n, 64), cdiv(m, 64)", block=(128,)),
-        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
         params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2},
     ),
 }
@@ -618,7 +618,7 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("attention_q8", "dim256"): {("35b0f22fb7955a00d35b8c861916597f66541e4b64a3d0d3301bff0d5851e405", "b32ae68313d5ad14aa6696b174bfae2358e32c63a80f259c4a1566bf0de85bb8"): "emulated"},
     ("attention_q8", "dim64"): {("b291ff99d8e985ab08e4a2371d6c131ac17d6dc39b8d9af41114070f19264345", "b32ae68313d5ad14aa6696b174bfae2358e32c63a80f259c4a1566bf0de85bb8"): "emulated"},
     ("gate_up_hfq4g256", "base"): {("239b9183d29c75a9cfaf31a595c3ecea538bf3833779959ed2eec5466bf20e9a",): "emulated"},
-    ("gemm_f16", "base"): {("39c5db2e32ef11700ca9b4d15df781acd94b28475da9a6c094ada3859f339e25",): "emulated"},
+    ("gemm_f16", "base"): {("b0fb28a50df5731a7c8b9462d1f90280fa455e6c994e3ba17c61c50906cdee38",): "emulated"},
     ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2"): {("6649edac07fa62c5768c1a580882b7b9bc4e07b7686107386dc55253eab1938b",): "emulated"},
     ("gemm_hfq4g256", "base"): {("eeaab730c6c6e8af2954ce9bcdd1df1b58c8faef83987d783dacca19cd9bd2b4",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("e671703d2194c5b8eeef2990c1211d3f48e5e7563b1f3d410f331b4598496efe",): "emulated"},

@@ -163,7 +163,7 @@ def _gate_up_hfq4g256_select(_given: Scalars) -> Route | None:
 
 
 _gemm_f16_routes = {
-    "base": Route("base", Launch("gemm_f16.base.hsaco", "gemm_f16", grid="cdiv(n, 16), cdiv(m, 16)", block=(16, 16))),
+    "base": Route("base", Launch("gemm_f16.base.hsaco", "gemm_f16", grid="cdiv(m, 16) * cdiv(n, 16)", block=(16, 16))),
 }
 
 
@@ -604,7 +604,7 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("attention_q8", "dim256"): {("a006f52d412e6b35265a219889787d7dea33981ba60953b33e51d581a2855bde", "19d22250ccbdd186bca6e1c8c4acce8ddc2bb0b9e5ac7f42a99dbc764a9b7440"): "emulated"},
     ("attention_q8", "dim64"): {("55ce462cc22db83a2d5cc4e22df951f0f425ab3cb5ce8f92965cf0b47fcb5bf6", "19d22250ccbdd186bca6e1c8c4acce8ddc2bb0b9e5ac7f42a99dbc764a9b7440"): "emulated"},
     ("gate_up_hfq4g256", "base"): {("a752fc52eaf8ff9d8518d5fbdc34ee3eee269c82a49395024ad20187ed5a2840",): "emulated"},
-    ("gemm_f16", "base"): {("295c85e725f2375e2f20bc93c7b7d39c96b899c69441bcc44e1d20a89e784622",): "emulated"},
+    ("gemm_f16", "base"): {("94be906248f074bc1b4dd7d66c602497d21ff3b155262d7b4812846a3fa121e3",): "emulated"},
     ("gemm_hfq4g256", "base"): {("f70b54ea3d688618dfbd14105f49f49e2e76d8901352a6fe5133082ec061b648",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("03005eabf33bded80fd7d13ae7e000511f67304221114c4a1aedfa210a7c71c8",): "emulated"},
     ("gemv_hfq4g256", "base"): {("fb104938e3d4796b1990047d2e601406340bb7b93a534495b2a6af40dec056f3",): "emulated"},

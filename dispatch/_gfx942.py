@@ -141,6 +141,11 @@ _gate_up_hfq4g256_routes = {
         "base",
         Launch("gate_up_hfq4g256.base.hsaco", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
+    "mfma": Route(
+        "mfma",
+        Launch("gate_up_hfq4g256.mfma.hsaco", "gate_up_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda gate, k, up: k % 1024 == 0 and k <= 14336 and aligned(gate, 16) and aligned(up, 16), "k % 1024 == 0 and k <= 14336 and aligned(gate, 16) and aligned(up, 16)"),
+    ),
 }
 
 
@@ -173,11 +178,11 @@ _gemm_f16_routes = {
         Launch("gemm_f16.small_tiles.hsaco", "gemm_f16", grid="cdiv(m, 64) * cdiv(n, 64)", block=(256,), lds=32768),
         when=Formula(lambda a, b, k: k % 8 == 0 and k <= 8388608 and aligned(a, 16) and aligned(b, 16), "k % 8 == 0 and k <= 8388608 and aligned(a, 16) and aligned(b, 16)"),
     ),
-    "base": Route("base", Launch("gemm_f16.base.hsaco", "gemm_f16", grid="cdiv(n, 16), cdiv(m, 16)", block=(16, 16))),
+    "base": Route("base", Launch("gemm_f16.base.hsaco", "gemm_f16", grid="cdiv(m, 16) * cdiv(n, 16)", block=(16, 16))),
     "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2": Route(
         "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2",
         Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2.hsaco", "gemm_f16", grid="cdiv(n, 64), cdiv(m, 64)", block=(256,)),
-        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
         params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2},
     ),
 }
@@ -249,6 +254,11 @@ _gemv_hfq4g256_routes = {
         "base",
         Launch("gemv_hfq4g256.base.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
+    "mfma": Route(
+        "mfma",
+        Launch("gemv_hfq4g256.mfma.hsaco", "gemv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda a, k: k % 1024 == 0 and k <= 14336 and aligned(a, 16), "k % 1024 == 0 and k <= 14336 and aligned(a, 16)"),
+    ),
     "rows16": Route(
         "rows16",
         Launch("gemv_hfq4g256.rows16.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
@@ -283,6 +293,11 @@ _gemv_hfq4g256_residual_routes = {
     "base": Route(
         "base",
         Launch("gemv_hfq4g256_residual.base.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
+    ),
+    "mfma": Route(
+        "mfma",
+        Launch("gemv_hfq4g256_residual.mfma.hsaco", "gemv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda a, k: k % 1024 == 0 and k <= 14336 and aligned(a, 16), "k % 1024 == 0 and k <= 14336 and aligned(a, 16)"),
     ),
 }
 
@@ -383,11 +398,11 @@ _pyfr_p4_tet_m132_routes = {
         when=Formula(lambda b, c, ldb, ldc, n: n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16), "n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16)"),
         constants=("a",),
     ),
-    "mfma_streamed2x8_msplit1_w4x1": Route(
-        "mfma_streamed2x8_msplit1_w4x1",
-        Launch("pyfr_p4_tet_m132.mfma_streamed2x8_msplit1_w4x1.hsaco", "multiply", grid="min(cdiv(n, 128), max(2 * cu_count // 1, 1)) * 1", block=(64, 1, 4), lds=22528, passed="b, c, n, ldb, ldc, a"),
+    "mfma_streamed2x8_bands1_msplit1_w4x1": Route(
+        "mfma_streamed2x8_bands1_msplit1_w4x1",
+        Launch("pyfr_p4_tet_m132.mfma_streamed2x8_bands1_msplit1_w4x1.hsaco", "multiply", grid="min(cdiv(n, 128) * 1, (2 * cu_count - 1) // 1 * 1 + 1)", block=(64, 1, 4), lds=22528, passed="b, c, n, ldb, ldc, a, starts, sources, targets, signs"),
         when=Formula(lambda b, c, ldb, ldc, n: n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16), "n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16)"),
-        constants=("a",),
+        constants=("a", "starts", "sources", "targets", "signs"),
     ),
     "looped8_w1": Route(
         "looped8_w1",
@@ -412,6 +427,11 @@ _qkv_hfq4g256_routes = {
     "base": Route(
         "base",
         Launch("qkv_hfq4g256.base.hsaco", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
+    ),
+    "mfma": Route(
+        "mfma",
+        Launch("qkv_hfq4g256.mfma.hsaco", "qkv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda k, wk, wq, wv: k % 1024 == 0 and k <= 14336 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16), "k % 1024 == 0 and k <= 14336 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)"),
     ),
 }
 
@@ -454,6 +474,11 @@ _rmsnorm_gate_up_hfq4g256_routes = {
         "base",
         Launch("rmsnorm_gate_up_hfq4g256.base.hsaco", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256"), passed="gate, up, x, y, m, k, weight, eps"),
     ),
+    "mfma": Route(
+        "mfma",
+        Launch("rmsnorm_gate_up_hfq4g256.mfma.hsaco", "gate_up_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4"), passed="gate, up, x, y, m, k, weight, eps"),
+        when=Formula(lambda gate, k, up: k % 1024 == 0 and k <= 14336 and aligned(gate, 16) and aligned(up, 16), "k % 1024 == 0 and k <= 14336 and aligned(gate, 16) and aligned(up, 16)"),
+    ),
 }
 
 
@@ -482,6 +507,11 @@ _rmsnorm_qkv_hfq4g256_routes = {
     "base": Route(
         "base",
         Launch("rmsnorm_qkv_hfq4g256.base.hsaco", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256"), passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
+    ),
+    "mfma": Route(
+        "mfma",
+        Launch("rmsnorm_qkv_hfq4g256.mfma.hsaco", "qkv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4"), passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
+        when=Formula(lambda k, wk, wq, wv: k % 1024 == 0 and k <= 14336 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16), "k % 1024 == 0 and k <= 14336 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)"),
     ),
 }
 
@@ -668,21 +698,24 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("attention_q8", "dim256"): {("ff3677f5d1741660af0e73293f1055ca87c48bb8f1bf40fa142be022bdc035b7", "0c72e5514393753b0001412af9f70a6d2eeadd542d490ff0cd9c757aba67530b"): "emulated"},
     ("attention_q8", "dim64"): {("78b7f28d7b3a2a71b42263394f754126c80085f7003715243c2dc6631e9497d0", "0c72e5514393753b0001412af9f70a6d2eeadd542d490ff0cd9c757aba67530b"): "emulated"},
     ("gate_up_hfq4g256", "base"): {("3611fbcce0e18a0f70d949fc55bfa8342e85b986708830fc296fc757f9892753",): "emulated"},
-    ("gemm_f16", "base"): {("7310e934be2ef0fcbddc2c3da3cf24be72508a96357c65b4ad6968da86b2e745",): "emulated"},
+    ("gate_up_hfq4g256", "mfma"): {("5001e9cca403ebe9f63606d197ec977de69df4e2ceb3e7946b525f8175706ca7",): "emulated"},
+    ("gemm_f16", "base"): {("a4a4b8b742b062dec39701f2fbd94ba90b5956eb9cdcab82ee5a3b69b66d48fd",): "emulated"},
     ("gemm_f16", "mfma"): {("c13680b0e870845b2fd2fc3bdb62b88e0e3d5db1a35ef8f22bba26291bfe74a8",): "emulated"},
     ("gemm_f16", "small_tiles"): {("45ef889d9d5428110b0e8a6c308127345c28fd171aa273aa8790e6755fc3cc7e",): "emulated"},
     ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2"): {("fbe195c8403376d1e2542223a43d714b5c18592f866a1a7ba3785e88f9c4300e",): "emulated"},
     ("gemm_hfq4g256", "base"): {("ea45e334044c072bf89c8898088d797b53c8039fe9131d391e44d1b203e28edc",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("6238f43bc663b90afbe2704c226b6e21bc3e8ca81f8bbc7bd3171f168107b9a6",): "emulated"},
-    ("gemm_hfq4g256", "mfma"): {("9bf33c06be6a7ac9628e89c29ca6181e5a2a24053d27477b2c2dde256d8732a7",): "emulated"},
+    ("gemm_hfq4g256", "mfma"): {("81ad99129f8e9e138c8676158fdd6b8a024d4504dde0c926baa24c817c421761",): "emulated"},
     ("gemm_hfq4g256", "mfma_split"): {("c4796a145ccf0a0ca77ea3265a5f807b6f1ed1ece3fbb572cce98b5e49ccf66f", "9823557f8fdfbde35750f5f86e92976ea57b0e5090e3736959337c496a37d3e6"): "emulated"},
     ("gemm_hfq4g256", "mfma_split64"): {("f0caf6a2c917979d4ee0076e9a0723b6f429d3bf635315beff42decba9ca5a84", "9823557f8fdfbde35750f5f86e92976ea57b0e5090e3736959337c496a37d3e6"): "emulated"},
     ("gemv_hfq4g256", "base"): {("86166ff0fb57c8656d0366fe4585356754db0138a5844fc33fa3fd6c34577dd6",): "emulated"},
     ("gemv_hfq4g256", "deep"): {("eb1810de3c870ebec787bb23dc69eb42f6bbf87aa150a9a8ec11a7097b4a3310",): "emulated"},
     ("gemv_hfq4g256", "many_waves"): {("5ccc18e9c8dc3b0d62966a18f829f975dc78f54c920727f1abd11f78d64f5829",): "emulated"},
+    ("gemv_hfq4g256", "mfma"): {("7bfbabb415801711936c12d147d8fb2050a79043bc7e960f303afea263790369",): "emulated"},
     ("gemv_hfq4g256", "rows16"): {("8018d8acc366802cd1df1417ed7f926567c28c3f68671aa09fc27f1863fe34d3",): "emulated"},
     ("gemv_hfq4g256", "wave64"): {("86166ff0fb57c8656d0366fe4585356754db0138a5844fc33fa3fd6c34577dd6",): "emulated"},
     ("gemv_hfq4g256_residual", "base"): {("9fe3f4a6fdcbfa25cefd0c0762b2485d62c3725b39534da28b300932c1926d04",): "emulated"},
+    ("gemv_hfq4g256_residual", "mfma"): {("d2f2111a2918dbd691cf6e3ddb189eb705bd6bbb4138c372ab10ced031733a3e",): "emulated"},
     ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("6a32cbceb9c85c33b34562c6b7a1761c72c38421fb1069e8c0f02659daa4627d",): "emulated"},
     ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x64"): {("4f918067bbebc6975a547d51b3b6cccb9688a5f192b2ba201c40a5bbd6649648",): "emulated"},
     ("pyfr_p2_hex_m0_f32", "cstream_msplit2_lds_w4x64"): {("58ec2119888c9142abe09cf0e05094e225bd2016cce629f30792ea2739ef3bcc",): "emulated"},
@@ -691,14 +724,17 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("pyfr_p3_tet_m3", "bstream_msplit4_lds_w1x64"): {("9bec51d28e56ae96520ef0dcfd6909af5759d01a90be913b3b0aa59fce2b7f75",): "emulated"},
     ("pyfr_p3_tet_m3", "cstream_ksplit4_w1x64"): {("5a151c023c5326c3a734710dc9d09d73a68831026002fd1cc2fcda89b1863319",): "emulated"},
     ("pyfr_p3_tet_m3", "mfma_kblock40_msplit2_w1x2"): {("b5a5547bd3f0f5d27d8299e9e8fd1bbc734593eb71a14d4734eb38afba502ef0",): "emulated"},
-    ("pyfr_p3_tet_m3", "mfma_kblock40_msplit2_w2x1"): {("7adffc7d099d89e16bbc19bc07361de708c89bd6d8f51c17911c07da705f2c44",): "emulated"},
+    ("pyfr_p3_tet_m3", "mfma_kblock40_msplit2_w2x1"): {("e87669025a4c8a3b1df4f7291bb0ec612deb27cd90fdf6d904037c35dc72907b",): "emulated"},
     ("pyfr_p4_tet_m132", "looped8_w1"): {("2d8c97a46e02c0a55e7e90f45873d2ce11c28cb889ebbd2b3d3885714a148bce",): "emulated"},
-    ("pyfr_p4_tet_m132", "mfma_kblock108_msplit3_w1x1"): {("81edc4ec9026e4c12dd1b5a36f2c4a0507c10350d94450f2bb047371a5028e06",): "emulated"},
-    ("pyfr_p4_tet_m132", "mfma_streamed2x8_msplit1_w4x1"): {("4f782dfa4f12bf7e795ffe341cd56637c20ea9bab5ad2387ea7d580c8fd34aa2",): "emulated"},
+    ("pyfr_p4_tet_m132", "mfma_kblock108_msplit3_w1x1"): {("d25f2ed124b478a25bdf4f1648fe75e14f5b93faeecc14f3867695b4460bbc40",): "emulated"},
+    ("pyfr_p4_tet_m132", "mfma_streamed2x8_bands1_msplit1_w4x1"): {("856c18666775aa71009ccfc6e7121150fa37ae1ffccd131ea7b1854b41800cdc",): "emulated"},
     ("qkv_hfq4g256", "base"): {("d21b5e42ae7937a7f436e4584e8a5deb45cf59603ab474d085600d49961c1585",): "emulated"},
+    ("qkv_hfq4g256", "mfma"): {("d52829ebb72bbc281c813bceba8b4ed56f19fc152353923513dff48edd5dc5c3",): "emulated"},
     ("rmsnorm", "base"): {("c16249bad0c81378a23a8c048a507e9437c21557598808e2b34732e04e6da265",): "emulated"},
     ("rmsnorm_gate_up_hfq4g256", "base"): {("09e15fcbb32ed8359cefb158db9cc2e93be2207ea4d314717d8685f2e0e64f2f",): "emulated"},
+    ("rmsnorm_gate_up_hfq4g256", "mfma"): {("03b6e66b08138647c0ea155dd4452c7a1864ab3713e7eeca64d2ab2d9d6b829a",): "emulated"},
     ("rmsnorm_qkv_hfq4g256", "base"): {("30adaa0fc488ab0d344c0f7e60d1b3f6d27afaf371f63ba8025b77880b0e7c25",): "emulated"},
+    ("rmsnorm_qkv_hfq4g256", "mfma"): {("05607180a29ced94b59835f9c7c1634fac519d2310c2697513b6e6f0e6e54331",): "emulated"},
     ("rope", "base"): {("fd136669fbad942b0c8f6b22a1a361f4f690b054d3567924d05df86c570b24b1",): "emulated"},
     ("rope_append_f16", "base"): {("7080cf7553a09a5376c28a0410c9b01331d1b64ba69cf76a9a6c231a83d04447",): "emulated"},
     ("rope_append_q8", "base"): {("bbe9bc8c0d9b300de67920f55a55711594ef7aa83602c07650dd7b095783e660",): "emulated"},

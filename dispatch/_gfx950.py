@@ -141,6 +141,11 @@ _gate_up_hfq4g256_routes = {
         "base",
         Launch("gate_up_hfq4g256.base.hsaco", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
+    "mfma": Route(
+        "mfma",
+        Launch("gate_up_hfq4g256.mfma.hsaco", "gate_up_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda gate, k, up: k % 1024 == 0 and k <= 14336 and aligned(gate, 16) and aligned(up, 16), "k % 1024 == 0 and k <= 14336 and aligned(gate, 16) and aligned(up, 16)"),
+    ),
 }
 
 
@@ -173,11 +178,11 @@ _gemm_f16_routes = {
         Launch("gemm_f16.small_tiles.hsaco", "gemm_f16", grid="cdiv(m, 64) * cdiv(n, 64)", block=(256,), lds=32768),
         when=Formula(lambda a, b, k: k % 8 == 0 and k <= 8388608 and aligned(a, 16) and aligned(b, 16), "k % 8 == 0 and k <= 8388608 and aligned(a, 16) and aligned(b, 16)"),
     ),
-    "base": Route("base", Launch("gemm_f16.base.hsaco", "gemm_f16", grid="cdiv(n, 16), cdiv(m, 16)", block=(16, 16))),
+    "base": Route("base", Launch("gemm_f16.base.hsaco", "gemm_f16", grid="cdiv(m, 16) * cdiv(n, 16)", block=(16, 16))),
     "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2": Route(
         "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2",
         Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2.hsaco", "gemm_f16", grid="cdiv(n, 64), cdiv(m, 64)", block=(256,)),
-        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
         params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 2},
     ),
 }
@@ -253,6 +258,11 @@ _gemv_hfq4g256_routes = {
         "base",
         Launch("gemv_hfq4g256.base.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
     ),
+    "mfma": Route(
+        "mfma",
+        Launch("gemv_hfq4g256.mfma.hsaco", "gemv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda a, k: k % 1024 == 0 and k <= 14336 and aligned(a, 16), "k % 1024 == 0 and k <= 14336 and aligned(a, 16)"),
+    ),
     "rows16": Route(
         "rows16",
         Launch("gemv_hfq4g256.rows16.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
@@ -287,6 +297,11 @@ _gemv_hfq4g256_residual_routes = {
     "base": Route(
         "base",
         Launch("gemv_hfq4g256_residual.base.hsaco", "gemv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
+    ),
+    "mfma": Route(
+        "mfma",
+        Launch("gemv_hfq4g256_residual.mfma.hsaco", "gemv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda a, k: k % 1024 == 0 and k <= 14336 and aligned(a, 16), "k % 1024 == 0 and k <= 14336 and aligned(a, 16)"),
     ),
 }
 
@@ -387,11 +402,11 @@ _pyfr_p4_tet_m132_routes = {
         when=Formula(lambda b, c, ldb, ldc, n: n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16), "n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16)"),
         constants=("a",),
     ),
-    "mfma_streamed2x28_msplit1_w4x1": Route(
-        "mfma_streamed2x28_msplit1_w4x1",
-        Launch("pyfr_p4_tet_m132.mfma_streamed2x28_msplit1_w4x1.hsaco", "multiply", grid="min(cdiv(n, 128), max(2 * cu_count // 1, 1)) * 1", block=(64, 1, 4), lds=78848, passed="b, c, n, ldb, ldc, a"),
+    "mfma_streamed2x28_bands1_msplit1_w4x1": Route(
+        "mfma_streamed2x28_bands1_msplit1_w4x1",
+        Launch("pyfr_p4_tet_m132.mfma_streamed2x28_bands1_msplit1_w4x1.hsaco", "multiply", grid="min(cdiv(n, 128) * 1, (2 * cu_count - 1) // 1 * 1 + 1)", block=(64, 1, 4), lds=78848, passed="b, c, n, ldb, ldc, a, starts, sources, targets, signs"),
         when=Formula(lambda b, c, ldb, ldc, n: n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16), "n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16)"),
-        constants=("a",),
+        constants=("a", "starts", "sources", "targets", "signs"),
     ),
     "looped8_w1": Route(
         "looped8_w1",
@@ -416,6 +431,11 @@ _qkv_hfq4g256_routes = {
     "base": Route(
         "base",
         Launch("qkv_hfq4g256.base.hsaco", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256")),
+    ),
+    "mfma": Route(
+        "mfma",
+        Launch("qkv_hfq4g256.mfma.hsaco", "qkv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda k, wk, wq, wv: k % 1024 == 0 and k <= 14336 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16), "k % 1024 == 0 and k <= 14336 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)"),
     ),
 }
 
@@ -458,6 +478,11 @@ _rmsnorm_gate_up_hfq4g256_routes = {
         "base",
         Launch("rmsnorm_gate_up_hfq4g256.base.hsaco", "gate_up_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256"), passed="gate, up, x, y, m, k, weight, eps"),
     ),
+    "mfma": Route(
+        "mfma",
+        Launch("rmsnorm_gate_up_hfq4g256.mfma.hsaco", "gate_up_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4"), passed="gate, up, x, y, m, k, weight, eps"),
+        when=Formula(lambda gate, k, up: k % 1024 == 0 and k <= 14336 and aligned(gate, 16) and aligned(up, 16), "k % 1024 == 0 and k <= 14336 and aligned(gate, 16) and aligned(up, 16)"),
+    ),
 }
 
 
@@ -486,6 +511,11 @@ _rmsnorm_qkv_hfq4g256_routes = {
     "base": Route(
         "base",
         Launch("rmsnorm_qkv_hfq4g256.base.hsaco", "qkv_hfq4g256", grid="cu_count * 1", block="min(512, cdiv(k, 1024) * 64), max(1, 512 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(512, cdiv(k, 1024) * 64) + 256, "64 * min(512, cdiv(k, 1024) * 64) + 256"), passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
+    ),
+    "mfma": Route(
+        "mfma",
+        Launch("rmsnorm_qkv_hfq4g256.mfma.hsaco", "qkv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4"), passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
+        when=Formula(lambda k, wk, wq, wv: k % 1024 == 0 and k <= 14336 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16), "k % 1024 == 0 and k <= 14336 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)"),
     ),
 }
 
@@ -672,22 +702,25 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("attention_q8", "dim256"): {("498bb5c0aac1a5645f1440dfc9c82903decd024bf12d6ff201cad8a45fe1d9d5", "28f60650da63e3f487b42bc169c5dedd46408f27cd8c28fd545077b6fed1eb21"): "emulated"},
     ("attention_q8", "dim64"): {("3f1526dfe095df4cfefef98de8d2c3332de28cb41c4602b0b18f3662f9aafe7f", "28f60650da63e3f487b42bc169c5dedd46408f27cd8c28fd545077b6fed1eb21"): "emulated"},
     ("gate_up_hfq4g256", "base"): {("97eaafc1371806b3353c52c17f0ffa5b1f3ad058d4dda5b445391add09f7a7ed",): "emulated"},
-    ("gemm_f16", "base"): {("16b76d73ac3477326d347d2cf73d6ca6aecb206ea40fa77dcdfaa79fbc1f4482",): "emulated"},
+    ("gate_up_hfq4g256", "mfma"): {("d41e0dff30e2bc46ed813fd9c27e532d5fad464f4c36dcf83ff360fa3dc2c3a3",): "emulated"},
+    ("gemm_f16", "base"): {("5c82769c34e0adb487472581e5c7c97139524d201fd64f11018e79932f9c692d",): "emulated"},
     ("gemm_f16", "mfma"): {("aa35a44e186686de90166d6110e2e18297e92bb67252027eb5c52c9c9e3c729f",): "emulated"},
     ("gemm_f16", "small_tiles"): {("68bd3abd4a217cdbd0515bdadbcd31237f7616c99ede80d77cd1b5e0735f2851",): "emulated"},
     ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-2"): {("b8844a066038de2a4446e34536e4b82fa1f9364d0831bc71186bb6d3d070d540",): "emulated"},
     ("gemm_hfq4g256", "base"): {("6d427fb1472984b7ad332d7cf43fefc53d4630cf2bba9204395b2b32f33d092e",): "emulated"},
     ("gemm_hfq4g256", "dot2"): {("7bfc918dbbbda8703f5029fc57891227b8ba0a48f14caa455fc10e7f60e39380",): "emulated"},
-    ("gemm_hfq4g256", "mfma"): {("fbe2640f88c7ffec8c168b5f3a92fd0be1b884d2f0dbe9d82d74b37c40945a23",): "emulated"},
-    ("gemm_hfq4g256", "mfma_k32"): {("4e8ef885bf7e521cabbfd57b81bee1ee62b95741d52b17b395edba9c15242e28",): "emulated"},
+    ("gemm_hfq4g256", "mfma"): {("e7c3af69f0dfd2718a5df6205c72c311d0a08f1648781cc9712b10375abfd490",): "emulated"},
+    ("gemm_hfq4g256", "mfma_k32"): {("1ab2d344352e9c21c2e77229936c07208fa816a5471939cbbf9b374c04678cd5",): "emulated"},
     ("gemm_hfq4g256", "mfma_split"): {("2c6dc5c82ab00e1e9bb316939ffb01b0bd4588629b91f70ac53212555e650abe", "aa9768c486ab1f54df7d008468b28db99aeb9842c46225555e6eae0dbc9a5877"): "emulated"},
     ("gemm_hfq4g256", "mfma_split64"): {("d2791ad75f2f0e1778211cebdf67d0092e648f329056dd80395f4e0b32a87c01", "aa9768c486ab1f54df7d008468b28db99aeb9842c46225555e6eae0dbc9a5877"): "emulated"},
     ("gemv_hfq4g256", "base"): {("e5e2a9775fd62ab3386630295f7d487d51d5d42f3039303ee1523d88b82b6456",): "emulated"},
     ("gemv_hfq4g256", "deep"): {("e79197e502f86409666c842cc9e272d9d4c2a9c71880679ccc5c5fa3f234dd84",): "emulated"},
     ("gemv_hfq4g256", "many_waves"): {("ee94450743a8db879e0271821b5e2925211f838f527006a1f6ff166da7e6fa41",): "emulated"},
+    ("gemv_hfq4g256", "mfma"): {("2732fa531ebe7245106a20a9f0e6e960b49d474eb85c9a0652e3b646c4d2edcd",): "emulated"},
     ("gemv_hfq4g256", "rows16"): {("46c477a34b58c23b6ce9e9ee320b83444b8597859959ef5a4ac8a10e0993f9c7",): "emulated"},
     ("gemv_hfq4g256", "wave64"): {("e5e2a9775fd62ab3386630295f7d487d51d5d42f3039303ee1523d88b82b6456",): "emulated"},
     ("gemv_hfq4g256_residual", "base"): {("9d99e811d0cbe2bf74dc806538f78b1148e83c0e98e1c3fc09892667f8795f1a",): "emulated"},
+    ("gemv_hfq4g256_residual", "mfma"): {("6facce4a989161787c329b02457a8e8deaee4ba80d6d0a1c61cfba076b005e66",): "emulated"},
     ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("1eafae61cfc53735f087ac28d8936f96c5ed88e5041715b7488e8817eadb9511",): "emulated"},
     ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x64"): {("194d2f22f480b1401d98f0bb8f60ccf9703ab96cc9be6fe3205c8e0335e66239",): "emulated"},
     ("pyfr_p2_hex_m0_f32", "cstream_msplit2_lds_w4x64"): {("c4f2370b3033b536cda03e8f8555a985c058a513b90f64b1f14caae73649268d",): "emulated"},
@@ -698,12 +731,15 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("pyfr_p3_tet_m3", "mfma_kblock40_msplit2_w1x2"): {("64a522af524f44fc58f8ff1f53025808673cea6df06723a98fdb263a0479be2d",): "emulated"},
     ("pyfr_p3_tet_m3", "mfma_kblock40_msplit2_w2x1"): {("6e45cabc92a6aeab1076a0760dba8c60706af2a48d02cc2986644c17bd214277",): "emulated"},
     ("pyfr_p4_tet_m132", "looped8_w1"): {("ab00e52c2ffa691de59c53e0d6596f9b41741c8d91ee2e28014ebd8804c4e925",): "emulated"},
-    ("pyfr_p4_tet_m132", "mfma_kblock108_msplit3_w1x1"): {("2730ccfd5f3496216c1d31271cca283f9e49809b50a1437db4af92732c3b6041",): "emulated"},
-    ("pyfr_p4_tet_m132", "mfma_streamed2x28_msplit1_w4x1"): {("4065e0f41bc13ceeb49ed652b68184795381994b561e4e7caf132a953f22ede2",): "emulated"},
+    ("pyfr_p4_tet_m132", "mfma_kblock108_msplit3_w1x1"): {("992389f2108941f783d671ebf647edf51d60e6d59ced43e58f015cace9db0845",): "emulated"},
+    ("pyfr_p4_tet_m132", "mfma_streamed2x28_bands1_msplit1_w4x1"): {("2bd830b9d9671951b3dba2bc781bcb112698bf99fc4c6c6216183ca3a4a4bf98",): "emulated"},
     ("qkv_hfq4g256", "base"): {("3c0090e108ec8ebcda47e6e0a391a898d205bfb3e888d3617a2cd864cac03ac4",): "emulated"},
+    ("qkv_hfq4g256", "mfma"): {("7647bfd02404ebb7b1de04e0fd49aaece27a388e5f00f5bd1b334bd749e11a0b",): "emulated"},
     ("rmsnorm", "base"): {("ceacd9010071e559a545ae80b29052be093ac9f2cd5d96bd8947633b9643cabe",): "emulated"},
     ("rmsnorm_gate_up_hfq4g256", "base"): {("f2c78616e64c233592064bf01d7f1a612537a218a30a5d57d4c08ebff0b320a9",): "emulated"},
+    ("rmsnorm_gate_up_hfq4g256", "mfma"): {("902252554c2e489f9f6e66809c6a6d8dc8e738a14d0592a2e41d0333ba2ba208",): "emulated"},
     ("rmsnorm_qkv_hfq4g256", "base"): {("5bfee3646d4fc2d4c21d3c55d587d1d886e981c767a0e1a6fe594b9b8c57a8b8",): "emulated"},
+    ("rmsnorm_qkv_hfq4g256", "mfma"): {("cd1455efa1fce118fd351e38ca8cf51f9a39d45e56041f1cbcd4453ea9f50a56",): "emulated"},
     ("rope", "base"): {("5a2ae0183fab9a14f8df880ff11eed775287be1287e03ebef38bef5ea69875e4",): "emulated"},
     ("rope_append_f16", "base"): {("ca8e169e80aea7ec681a3b799c1b42b315e0e67e11d221ca556edfa28f4d68d5",): "emulated"},
     ("rope_append_q8", "base"): {("a22ded62f5d1465d782e5bbebb0a4f75aae75f8883b1ecc63f1fc631721c19cc",): "emulated"},

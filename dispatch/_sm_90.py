@@ -137,6 +137,16 @@ def _attention_q8_select(_given: Scalars) -> Route | None:
 
 
 _gate_up_hfq4g256_routes = {
+    "cores": Route(
+        "cores",
+        Launch("gate_up_hfq4g256.cores.cubin", "gate_up_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 34 * k // 4, "34 * k // 4")),
+        when=Formula(lambda gate, k, up: k % 512 == 0 and k <= 8192 and aligned(gate, 16) and aligned(up, 16), "k % 512 == 0 and k <= 8192 and aligned(gate, 16) and aligned(up, 16)"),
+    ),
+    "cores_long": Route(
+        "cores_long",
+        Launch("gate_up_hfq4g256.cores_long.cubin", "gate_up_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda gate, k, up: k % 512 == 0 and k <= 16384 and aligned(gate, 16) and aligned(up, 16), "k % 512 == 0 and k <= 16384 and aligned(gate, 16) and aligned(up, 16)"),
+    ),
     "wide": Route(
         "wide",
         Launch("gate_up_hfq4g256.wide.cubin", "gate_up_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256")),
@@ -174,20 +184,24 @@ _gate_up_hfq4g256_routes = {
 
 
 def _gate_up_hfq4g256_select(_given: Scalars) -> Route | None:
-    gate = _given.get("gate")
-    k = _given.get("k")
-    up = _given.get("up")
+    gate = _given["gate"]
+    k = _given["k"]
+    up = _given["up"]
     x = _given.get("x")
-    if k is not None and not (k % 256 == 0):
+    if not (k % 256 == 0):
         return None
-    if k is not None and not (k <= 16777216):
+    if not (k <= 16777216):
         return None
-    if gate is not None and not (aligned(gate, 8)):
+    if not (aligned(gate, 8)):
         return None
-    if up is not None and not (aligned(up, 8)):
+    if not (aligned(up, 8)):
         return None
     if x is not None and not (aligned(x, 16)):
         return None
+    if k % 512 == 0 and k <= 8192 and aligned(gate, 16) and aligned(up, 16):
+        return _gate_up_hfq4g256_routes["cores"]
+    if k % 512 == 0 and k <= 16384 and aligned(gate, 16) and aligned(up, 16):
+        return _gate_up_hfq4g256_routes["cores_long"]
     return _gate_up_hfq4g256_routes["wide"]
 
 
@@ -207,53 +221,53 @@ _gemm_f16_routes = {
         Launch("gemm_f16.mma_registers.cubin", "gemm_f16", grid="cdiv(m, 256) * cdiv(n, 128)", block=(256,), lds=98304),
         when=Formula(lambda a, b, k: k % 8 == 0 and k <= 8388608 and aligned(a, 16) and aligned(b, 16), "k % 8 == 0 and k <= 8388608 and aligned(a, 16) and aligned(b, 16)"),
     ),
-    "base": Route("base", Launch("gemm_f16.base.cubin", "gemm_f16", grid="cdiv(n, 16), cdiv(m, 16)", block=(16, 16))),
+    "base": Route("base", Launch("gemm_f16.base.cubin", "gemm_f16", grid="cdiv(m, 16) * cdiv(n, 16)", block=(16, 16))),
     "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-3": Route(
         "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-3",
         Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-3.cubin", "gemm_f16", grid="cdiv(n, 64), cdiv(m, 64)", block=(128,)),
-        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
         params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 3},
     ),
     "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-4": Route(
         "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-4",
         Launch("gemm_f16.triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-4.cubin", "gemm_f16", grid="cdiv(n, 64), cdiv(m, 64)", block=(128,)),
-        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
         params={"ROWS": 64, "COLUMNS": 64, "num_warps": 4, "num_stages": 4},
     ),
     "triton.ROWS-64.COLUMNS-128.num_warps-4.num_stages-3": Route(
         "triton.ROWS-64.COLUMNS-128.num_warps-4.num_stages-3",
         Launch("gemm_f16.triton.ROWS-64.COLUMNS-128.num_warps-4.num_stages-3.cubin", "gemm_f16", grid="cdiv(n, 128), cdiv(m, 64)", block=(128,)),
-        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
         params={"ROWS": 64, "COLUMNS": 128, "num_warps": 4, "num_stages": 3},
     ),
     "triton.ROWS-64.COLUMNS-128.num_warps-4.num_stages-4": Route(
         "triton.ROWS-64.COLUMNS-128.num_warps-4.num_stages-4",
         Launch("gemm_f16.triton.ROWS-64.COLUMNS-128.num_warps-4.num_stages-4.cubin", "gemm_f16", grid="cdiv(n, 128), cdiv(m, 64)", block=(128,)),
-        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
         params={"ROWS": 64, "COLUMNS": 128, "num_warps": 4, "num_stages": 4},
     ),
     "triton.ROWS-128.COLUMNS-64.num_warps-4.num_stages-3": Route(
         "triton.ROWS-128.COLUMNS-64.num_warps-4.num_stages-3",
         Launch("gemm_f16.triton.ROWS-128.COLUMNS-64.num_warps-4.num_stages-3.cubin", "gemm_f16", grid="cdiv(n, 64), cdiv(m, 128)", block=(128,)),
-        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
         params={"ROWS": 128, "COLUMNS": 64, "num_warps": 4, "num_stages": 3},
     ),
     "triton.ROWS-128.COLUMNS-64.num_warps-4.num_stages-4": Route(
         "triton.ROWS-128.COLUMNS-64.num_warps-4.num_stages-4",
         Launch("gemm_f16.triton.ROWS-128.COLUMNS-64.num_warps-4.num_stages-4.cubin", "gemm_f16", grid="cdiv(n, 64), cdiv(m, 128)", block=(128,)),
-        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
         params={"ROWS": 128, "COLUMNS": 64, "num_warps": 4, "num_stages": 4},
     ),
     "triton.ROWS-128.COLUMNS-128.num_warps-8.num_stages-3": Route(
         "triton.ROWS-128.COLUMNS-128.num_warps-8.num_stages-3",
         Launch("gemm_f16.triton.ROWS-128.COLUMNS-128.num_warps-8.num_stages-3.cubin", "gemm_f16", grid="cdiv(n, 128), cdiv(m, 128)", block=(256,)),
-        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
         params={"ROWS": 128, "COLUMNS": 128, "num_warps": 8, "num_stages": 3},
     ),
     "triton.ROWS-128.COLUMNS-128.num_warps-8.num_stages-4": Route(
         "triton.ROWS-128.COLUMNS-128.num_warps-8.num_stages-4",
         Launch("gemm_f16.triton.ROWS-128.COLUMNS-128.num_warps-8.num_stages-4.cubin", "gemm_f16", grid="cdiv(n, 128), cdiv(m, 128)", block=(256,)),
-        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
+        when=Formula(lambda a, b, k, m, n: k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912), "k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and (m <= 4194240) and (m * k < 1073741824) and (n * k < 1073741824) and (m * n < 536870912)"),
         params={"ROWS": 128, "COLUMNS": 128, "num_warps": 8, "num_stages": 4},
     ),
 }
@@ -271,31 +285,35 @@ def _gemm_f16_select(_given: Scalars) -> Route | None:
 _gemm_hfq4g256_routes = {
     "mma_split.BATCH-16": Route(
         "mma_split.BATCH-16",
-        Launch("gemm_hfq4g256.mma_split.BATCH-16@1.cubin", "gemm_hfq4g256", grid="cdiv(m, 128), cdiv(batch, 16), max(1, min(k // 256, 2 * cu_count // (cdiv(m, 128) * cdiv(batch, 16))))", block=(128,), lds=45056, passed="a, x, slices, m, k, batch"),
+        Launch("gemm_hfq4g256.mma_split.BATCH-16@1.cubin", "gemm_hfq4g256", grid="cdiv(m, 128), cdiv(batch, 16), max(1, min(k // 256, 2 * cu_count // (cdiv(m, 128) * cdiv(batch, 16))))", block=(256,), lds=61440, passed="a, x, slices, m, k, batch"),
         Launch("gemm_hfq4g256.mma_split.BATCH-16@2.cubin", "add_slices", grid="cdiv(batch * m, 256)", block=(256,), lds=0, passed="slices, y, max(1, min(k // 256, 2 * cu_count // (cdiv(m, 128) * cdiv(batch, 16)))), batch * m"),
         params={"BATCH": 16},
         scratch={"slices": Buffer("f32", "max(1, min(k // 256, 2 * cu_count // (cdiv(m, 128) * cdiv(batch, 16)))), batch, m")},
     ),
     "mma_split.BATCH-64": Route(
         "mma_split.BATCH-64",
-        Launch("gemm_hfq4g256.mma_split.BATCH-64@1.cubin", "gemm_hfq4g256", grid="cdiv(m, 128), cdiv(batch, 64), max(1, min(k // 256, 2 * cu_count // (cdiv(m, 128) * cdiv(batch, 64))))", block=(128,), lds=69632, passed="a, x, slices, m, k, batch"),
+        Launch("gemm_hfq4g256.mma_split.BATCH-64@1.cubin", "gemm_hfq4g256", grid="cdiv(m, 128), cdiv(batch, 64), max(1, min(k // 256, 2 * cu_count // (cdiv(m, 128) * cdiv(batch, 64))))", block=(256,), lds=135168, passed="a, x, slices, m, k, batch"),
         Launch("gemm_hfq4g256.mma_split.BATCH-64@2.cubin", "add_slices", grid="cdiv(batch * m, 256)", block=(256,), lds=0, passed="slices, y, max(1, min(k // 256, 2 * cu_count // (cdiv(m, 128) * cdiv(batch, 64)))), batch * m"),
         params={"BATCH": 64},
         scratch={"slices": Buffer("f32", "max(1, min(k // 256, 2 * cu_count // (cdiv(m, 128) * cdiv(batch, 64)))), batch, m")},
     ),
+    "mma_whole32": Route(
+        "mma_whole32",
+        Launch("gemm_hfq4g256.mma_whole32.cubin", "gemm_hfq4g256", grid="cdiv(m, 128), cdiv(batch, 32)", block=(256,), lds=69632),
+    ),
+    "mma_whole64": Route(
+        "mma_whole64",
+        Launch("gemm_hfq4g256.mma_whole64.cubin", "gemm_hfq4g256", grid="cdiv(m, 128), cdiv(batch, 64)", block=(256,), lds=102400),
+    ),
     "mma_layers32": Route(
         "mma_layers32",
-        Launch("gemm_hfq4g256.mma_layers32@1.cubin", "gemm_hfq4g256", grid="cdiv(m, 64), cdiv(batch, 32), max(1, min(k // 256, 2 * cu_count // (cdiv(m, 64) * cdiv(batch, 32))))", block=(128,), lds=34816, passed="a, x, slices, m, k, batch"),
-        Launch("gemm_hfq4g256.mma_layers32@2.cubin", "add_slices", grid="cdiv(batch * m, 256)", block=(256,), lds=0, passed="slices, y, max(1, min(k // 256, 2 * cu_count // (cdiv(m, 64) * cdiv(batch, 32)))), batch * m"),
-        scratch={"slices": Buffer("f32", "max(1, min(k // 256, 2 * cu_count // (cdiv(m, 64) * cdiv(batch, 32)))), batch, m")},
-    ),
-    "mma_layers_whole": Route(
-        "mma_layers_whole",
-        Launch("gemm_hfq4g256.mma_layers_whole.cubin", "gemm_hfq4g256", grid="cdiv(m, 64), cdiv(batch, 64)", block=(128,), lds=51200),
+        Launch("gemm_hfq4g256.mma_layers32@1.cubin", "gemm_hfq4g256", grid="cdiv(m, 128), cdiv(batch, 32), max(1, min(k // 256, 1 * cu_count // (cdiv(m, 128) * cdiv(batch, 32))))", block=(256,), lds=69632, passed="a, x, slices, m, k, batch"),
+        Launch("gemm_hfq4g256.mma_layers32@2.cubin", "add_slices", grid="cdiv(batch * m, 256)", block=(256,), lds=0, passed="slices, y, max(1, min(k // 256, 1 * cu_count // (cdiv(m, 128) * cdiv(batch, 32)))), batch * m"),
+        scratch={"slices": Buffer("f32", "max(1, min(k // 256, 1 * cu_count // (cdiv(m, 128) * cdiv(batch, 32)))), batch, m")},
     ),
     "mma_layers": Route(
         "mma_layers",
-        Launch("gemm_hfq4g256.mma_layers@1.cubin", "gemm_hfq4g256", grid="cdiv(m, 64), cdiv(batch, 64), max(1, min(k // 256, 2 * cu_count // (cdiv(m, 64) * cdiv(batch, 64))))", block=(128,), lds=51200, passed="a, x, slices, m, k, batch"),
+        Launch("gemm_hfq4g256.mma_layers@1.cubin", "gemm_hfq4g256", grid="cdiv(m, 64), cdiv(batch, 64), max(1, min(k // 256, 2 * cu_count // (cdiv(m, 64) * cdiv(batch, 64))))", block=(128,), lds=83968, passed="a, x, slices, m, k, batch"),
         Launch("gemm_hfq4g256.mma_layers@2.cubin", "add_slices", grid="cdiv(batch * m, 256)", block=(256,), lds=0, passed="slices, y, max(1, min(k // 256, 2 * cu_count // (cdiv(m, 64) * cdiv(batch, 64)))), batch * m"),
         scratch={"slices": Buffer("f32", "max(1, min(k // 256, 2 * cu_count // (cdiv(m, 64) * cdiv(batch, 64)))), batch, m")},
     ),
@@ -327,19 +345,27 @@ def _gemm_hfq4g256_select(_given: Scalars) -> Route | None:
         return None
     if batch <= 16:
         return _gemm_hfq4g256_routes["mma_split.BATCH-16"]
+    if batch <= 32 and m > 64 * cu_count:
+        return _gemm_hfq4g256_routes["mma_whole32"]
+    if batch <= 64 and m > 64 * cu_count:
+        return _gemm_hfq4g256_routes["mma_whole64"]
     if batch <= 32:
         return _gemm_hfq4g256_routes["mma_layers32"]
-    if batch <= 64 and m > 64 * cu_count:
-        return _gemm_hfq4g256_routes["mma_layers_whole"]
     if batch <= 64 or m * batch <= 1048576:
         return _gemm_hfq4g256_routes["mma_layers"]
     return _gemm_hfq4g256_routes["mma"]
 
 
 _gemv_hfq4g256_routes = {
-    "small": Route(
-        "small",
-        Launch("gemv_hfq4g256.small.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256")),
+    "cores": Route(
+        "cores",
+        Launch("gemv_hfq4g256.cores.cubin", "gemv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 34 * k // 4, "34 * k // 4")),
+        when=Formula(lambda a, k: k % 512 == 0 and k <= 8192 and aligned(a, 16), "k % 512 == 0 and k <= 8192 and aligned(a, 16)"),
+    ),
+    "cores_long": Route(
+        "cores_long",
+        Launch("gemv_hfq4g256.cores_long.cubin", "gemv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda a, k: k % 512 == 0 and k <= 16384 and aligned(a, 16), "k % 512 == 0 and k <= 16384 and aligned(a, 16)"),
     ),
     "wide": Route(
         "wide",
@@ -406,27 +432,34 @@ _gemv_hfq4g256_routes = {
 
 
 def _gemv_hfq4g256_select(_given: Scalars) -> Route | None:
-    a = _given.get("a")
+    a = _given["a"]
     k = _given["k"]
-    m = _given["m"]
     x = _given.get("x")
     if not (k % 256 == 0):
         return None
     if not (k <= 16777216):
         return None
-    if a is not None and not (aligned(a, 8)):
+    if not (aligned(a, 8)):
         return None
     if x is not None and not (aligned(x, 16)):
         return None
-    if m * k <= 16777216:
-        return _gemv_hfq4g256_routes["small"]
+    if k % 512 == 0 and k <= 8192 and aligned(a, 16):
+        return _gemv_hfq4g256_routes["cores"]
+    if k % 512 == 0 and k <= 16384 and aligned(a, 16):
+        return _gemv_hfq4g256_routes["cores_long"]
     return _gemv_hfq4g256_routes["wide"]
 
 
 _gemv_hfq4g256_residual_routes = {
-    "small": Route(
-        "small",
-        Launch("gemv_hfq4g256_residual.small.cubin", "gemv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256")),
+    "cores": Route(
+        "cores",
+        Launch("gemv_hfq4g256_residual.cores.cubin", "gemv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 34 * k // 4, "34 * k // 4")),
+        when=Formula(lambda a, k: k % 512 == 0 and k <= 8192 and aligned(a, 16), "k % 512 == 0 and k <= 8192 and aligned(a, 16)"),
+    ),
+    "cores_long": Route(
+        "cores_long",
+        Launch("gemv_hfq4g256_residual.cores_long.cubin", "gemv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda a, k: k % 512 == 0 and k <= 16384 and aligned(a, 16), "k % 512 == 0 and k <= 16384 and aligned(a, 16)"),
     ),
     "wide": Route(
         "wide",
@@ -465,20 +498,21 @@ _gemv_hfq4g256_residual_routes = {
 
 
 def _gemv_hfq4g256_residual_select(_given: Scalars) -> Route | None:
-    a = _given.get("a")
+    a = _given["a"]
     k = _given["k"]
-    m = _given["m"]
     x = _given.get("x")
     if not (k % 256 == 0):
         return None
     if not (k <= 16777216):
         return None
-    if a is not None and not (aligned(a, 8)):
+    if not (aligned(a, 8)):
         return None
     if x is not None and not (aligned(x, 16)):
         return None
-    if m * k <= 16777216:
-        return _gemv_hfq4g256_residual_routes["small"]
+    if k % 512 == 0 and k <= 8192 and aligned(a, 16):
+        return _gemv_hfq4g256_residual_routes["cores"]
+    if k % 512 == 0 and k <= 16384 and aligned(a, 16):
+        return _gemv_hfq4g256_residual_routes["cores_long"]
     return _gemv_hfq4g256_residual_routes["wide"]
 
 
@@ -601,6 +635,16 @@ def _pyfr_p4_tet_m132_select(_given: Scalars) -> Route | None:
 
 
 _qkv_hfq4g256_routes = {
+    "cores": Route(
+        "cores",
+        Launch("qkv_hfq4g256.cores.cubin", "qkv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 34 * k // 4, "34 * k // 4")),
+        when=Formula(lambda k, wk, wq, wv: k % 512 == 0 and k <= 8192 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16), "k % 512 == 0 and k <= 8192 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)"),
+    ),
+    "cores_long": Route(
+        "cores_long",
+        Launch("qkv_hfq4g256.cores_long.cubin", "qkv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4")),
+        when=Formula(lambda k, wk, wq, wv: k % 512 == 0 and k <= 16384 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16), "k % 512 == 0 and k <= 16384 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)"),
+    ),
     "wide": Route(
         "wide",
         Launch("qkv_hfq4g256.wide.cubin", "qkv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256")),
@@ -638,23 +682,27 @@ _qkv_hfq4g256_routes = {
 
 
 def _qkv_hfq4g256_select(_given: Scalars) -> Route | None:
-    k = _given.get("k")
-    wk = _given.get("wk")
-    wq = _given.get("wq")
-    wv = _given.get("wv")
+    k = _given["k"]
+    wk = _given["wk"]
+    wq = _given["wq"]
+    wv = _given["wv"]
     x = _given.get("x")
-    if k is not None and not (k % 256 == 0):
+    if not (k % 256 == 0):
         return None
-    if k is not None and not (k <= 16777216):
+    if not (k <= 16777216):
         return None
-    if wq is not None and not (aligned(wq, 8)):
+    if not (aligned(wq, 8)):
         return None
-    if wk is not None and not (aligned(wk, 8)):
+    if not (aligned(wk, 8)):
         return None
-    if wv is not None and not (aligned(wv, 8)):
+    if not (aligned(wv, 8)):
         return None
     if x is not None and not (aligned(x, 16)):
         return None
+    if k % 512 == 0 and k <= 8192 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16):
+        return _qkv_hfq4g256_routes["cores"]
+    if k % 512 == 0 and k <= 16384 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16):
+        return _qkv_hfq4g256_routes["cores_long"]
     return _qkv_hfq4g256_routes["wide"]
 
 
@@ -671,6 +719,16 @@ def _rmsnorm_select(_given: Scalars) -> Route | None:
 
 
 _rmsnorm_gate_up_hfq4g256_routes = {
+    "cores": Route(
+        "cores",
+        Launch("rmsnorm_gate_up_hfq4g256.cores.cubin", "gate_up_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 34 * k // 4, "34 * k // 4"), passed="gate, up, x, y, m, k, weight, eps"),
+        when=Formula(lambda gate, k, up: k % 512 == 0 and k <= 8192 and aligned(gate, 16) and aligned(up, 16), "k % 512 == 0 and k <= 8192 and aligned(gate, 16) and aligned(up, 16)"),
+    ),
+    "cores_long": Route(
+        "cores_long",
+        Launch("rmsnorm_gate_up_hfq4g256.cores_long.cubin", "gate_up_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4"), passed="gate, up, x, y, m, k, weight, eps"),
+        when=Formula(lambda gate, k, up: k % 512 == 0 and k <= 16384 and aligned(gate, 16) and aligned(up, 16), "k % 512 == 0 and k <= 16384 and aligned(gate, 16) and aligned(up, 16)"),
+    ),
     "wide": Route(
         "wide",
         Launch("rmsnorm_gate_up_hfq4g256.wide.cubin", "gate_up_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256"), passed="gate, up, x, y, m, k, weight, eps"),
@@ -683,27 +741,41 @@ _rmsnorm_gate_up_hfq4g256_routes = {
 
 
 def _rmsnorm_gate_up_hfq4g256_select(_given: Scalars) -> Route | None:
-    gate = _given.get("gate")
-    k = _given.get("k")
-    up = _given.get("up")
+    gate = _given["gate"]
+    k = _given["k"]
+    up = _given["up"]
     weight = _given.get("weight")
     x = _given.get("x")
-    if k is not None and not (k % 256 == 0):
+    if not (k % 256 == 0):
         return None
-    if k is not None and not (k <= 16777216):
+    if not (k <= 16777216):
         return None
-    if gate is not None and not (aligned(gate, 8)):
+    if not (aligned(gate, 8)):
         return None
-    if up is not None and not (aligned(up, 8)):
+    if not (aligned(up, 8)):
         return None
     if x is not None and not (aligned(x, 16)):
         return None
     if weight is not None and not (aligned(weight, 16)):
         return None
+    if k % 512 == 0 and k <= 8192 and aligned(gate, 16) and aligned(up, 16):
+        return _rmsnorm_gate_up_hfq4g256_routes["cores"]
+    if k % 512 == 0 and k <= 16384 and aligned(gate, 16) and aligned(up, 16):
+        return _rmsnorm_gate_up_hfq4g256_routes["cores_long"]
     return _rmsnorm_gate_up_hfq4g256_routes["wide"]
 
 
 _rmsnorm_qkv_hfq4g256_routes = {
+    "cores": Route(
+        "cores",
+        Launch("rmsnorm_qkv_hfq4g256.cores.cubin", "qkv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 34 * k // 4, "34 * k // 4"), passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
+        when=Formula(lambda k, wk, wq, wv: k % 512 == 0 and k <= 8192 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16), "k % 512 == 0 and k <= 8192 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)"),
+    ),
+    "cores_long": Route(
+        "cores_long",
+        Launch("rmsnorm_qkv_hfq4g256.cores_long.cubin", "qkv_hfq4g256", grid="cu_count * max(1, 8192 // k)", block="k // 16", lds=Formula(lambda k: 17 * k // 4, "17 * k // 4"), passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
+        when=Formula(lambda k, wk, wq, wv: k % 512 == 0 and k <= 16384 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16), "k % 512 == 0 and k <= 16384 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)"),
+    ),
     "wide": Route(
         "wide",
         Launch("rmsnorm_qkv_hfq4g256.wide.cubin", "qkv_hfq4g256", grid="cu_count * 1", block="min(1024, cdiv(k, 1024) * 64), max(1, 1024 // (cdiv(k, 1024) * 64))", lds=Formula(lambda k: 64 * min(1024, cdiv(k, 1024) * 64) + 256, "64 * min(1024, cdiv(k, 1024) * 64) + 256"), passed="wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps"),
@@ -716,26 +788,30 @@ _rmsnorm_qkv_hfq4g256_routes = {
 
 
 def _rmsnorm_qkv_hfq4g256_select(_given: Scalars) -> Route | None:
-    k = _given.get("k")
+    k = _given["k"]
     weight = _given.get("weight")
-    wk = _given.get("wk")
-    wq = _given.get("wq")
-    wv = _given.get("wv")
+    wk = _given["wk"]
+    wq = _given["wq"]
+    wv = _given["wv"]
     x = _given.get("x")
-    if k is not None and not (k % 256 == 0):
+    if not (k % 256 == 0):
         return None
-    if k is not None and not (k <= 16777216):
+    if not (k <= 16777216):
         return None
-    if wq is not None and not (aligned(wq, 8)):
+    if not (aligned(wq, 8)):
         return None
-    if wk is not None and not (aligned(wk, 8)):
+    if not (aligned(wk, 8)):
         return None
-    if wv is not None and not (aligned(wv, 8)):
+    if not (aligned(wv, 8)):
         return None
     if x is not None and not (aligned(x, 16)):
         return None
     if weight is not None and not (aligned(weight, 16)):
         return None
+    if k % 512 == 0 and k <= 8192 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16):
+        return _rmsnorm_qkv_hfq4g256_routes["cores"]
+    if k % 512 == 0 and k <= 16384 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16):
+        return _rmsnorm_qkv_hfq4g256_routes["cores_long"]
     return _rmsnorm_qkv_hfq4g256_routes["wide"]
 
 
@@ -851,19 +927,19 @@ CONDITIONS: dict[str, dict[str, str]] = {
     "attention": {"dim128": "dim <= 128", "base": ""},
     "attention_f16": {"dim64": "dim <= 64", "dim128": "dim <= 128", "dim256": ""},
     "attention_q8": {"dim64": "dim == 64", "dim128": "dim == 128", "dim256": "dim == 256"},
-    "gate_up_hfq4g256": {"wide": ""},
+    "gate_up_hfq4g256": {"cores": "k % 512 == 0 and k <= 8192 and aligned(gate, 16) and aligned(up, 16)", "cores_long": "k % 512 == 0 and k <= 16384 and aligned(gate, 16) and aligned(up, 16)", "wide": ""},
     "gemm_f16": {"mma": "k % 8 == 0 and k <= 8388608 and aligned(a, 16) and aligned(b, 16)", "base": ""},
-    "gemm_hfq4g256": {"mma_split.BATCH-16": "batch <= 16", "mma_layers32": "batch <= 32", "mma_layers_whole": "batch <= 64 and m > 64 * cu_count", "mma_layers": "batch <= 64 or m * batch <= 1048576", "mma": ""},
-    "gemv_hfq4g256": {"small": "m * k <= 16777216", "wide": ""},
-    "gemv_hfq4g256_residual": {"small": "m * k <= 16777216", "wide": ""},
+    "gemm_hfq4g256": {"mma_split.BATCH-16": "batch <= 16", "mma_whole32": "batch <= 32 and m > 64 * cu_count", "mma_whole64": "batch <= 64 and m > 64 * cu_count", "mma_layers32": "batch <= 32", "mma_layers": "batch <= 64 or m * batch <= 1048576", "mma": ""},
+    "gemv_hfq4g256": {"cores": "k % 512 == 0 and k <= 8192 and aligned(a, 16)", "cores_long": "k % 512 == 0 and k <= 16384 and aligned(a, 16)", "wide": ""},
+    "gemv_hfq4g256_residual": {"cores": "k % 512 == 0 and k <= 8192 and aligned(a, 16)", "cores_long": "k % 512 == 0 and k <= 16384 and aligned(a, 16)", "wide": ""},
     "pyfr_p2_hex_m0": {"cstream_msplit4_lds_w1x32": ""},
     "pyfr_p2_hex_m0_f32": {"cstream_msplit2_lds_w4x64": "n % 4 == 0 and ldb % 4 == 0 and (ldc % 4 == 0) and aligned(b, 16) and aligned(c, 16)", "cstream_msplit4_lds_w1x32": ""},
     "pyfr_p3_tet_m3": {"bstream_msplit4_lds_w1x32": ""},
     "pyfr_p4_tet_m132": {"mma_resident3x1_msplit5_w1x2": "n % 2 == 0 and ldb % 2 == 0 and (ldc % 2 == 0) and aligned(b, 16) and aligned(c, 16)", "looped8_w1": ""},
-    "qkv_hfq4g256": {"wide": ""},
+    "qkv_hfq4g256": {"cores": "k % 512 == 0 and k <= 8192 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)", "cores_long": "k % 512 == 0 and k <= 16384 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)", "wide": ""},
     "rmsnorm": {"base": ""},
-    "rmsnorm_gate_up_hfq4g256": {"wide": ""},
-    "rmsnorm_qkv_hfq4g256": {"wide": ""},
+    "rmsnorm_gate_up_hfq4g256": {"cores": "k % 512 == 0 and k <= 8192 and aligned(gate, 16) and aligned(up, 16)", "cores_long": "k % 512 == 0 and k <= 16384 and aligned(gate, 16) and aligned(up, 16)", "wide": ""},
+    "rmsnorm_qkv_hfq4g256": {"cores": "k % 512 == 0 and k <= 8192 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)", "cores_long": "k % 512 == 0 and k <= 16384 and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)", "wide": ""},
     "rope": {"base": ""},
     "rope_append_f16": {"base": ""},
     "rope_append_q8": {"base": ""},
@@ -927,13 +1003,15 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("attention_q8", "dim256"): {("1b185a1454bb16c3034f7098a17f4da2b4f3d35ee1f1553817f974894e376dab", "9f4c6e2336ac50bea20b8d3164695cac5d214939df4d6b7117562f0fc8bebe82"): "hardware"},
     ("attention_q8", "dim64"): {("dd6341e9dd242c1a548b7b1a0c7606987936179e6544db223fa5334818229979", "9f4c6e2336ac50bea20b8d3164695cac5d214939df4d6b7117562f0fc8bebe82"): "hardware"},
     ("gate_up_hfq4g256", "base"): {("a7e20f39e751f8af6686480bdd41a04511931bca2d10ffcc8c9d5bf2a9ff2704",): "hardware"},
+    ("gate_up_hfq4g256", "cores"): {("bd2604f0534ea7ebd181d83607726db94ae77dffd8cdf75fa896a76a4b9344f3",): "hardware"},
+    ("gate_up_hfq4g256", "cores_long"): {("953ec39a7e804247fbfeb2f1f9fefb8be99a09ea652ec8b66a264013421c9b95",): "hardware"},
     ("gate_up_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-6"): {("b00e4c7592d961d0df1703515f793160bff1058503f8764afeb2521124ad3f39",): "hardware"},
     ("gate_up_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-8"): {("3106b47e520c73414e46b7422df202797c3931bae83b5a48f29bd684472c5c9d",): "hardware"},
     ("gate_up_hfq4g256", "mma.BLOCK-256.WAVES_PER_EU-6"): {("3e5200637e7723af2ecddfcbc16dc78f1b018a2803d36f687dc769b2038cf3b3",): "hardware"},
     ("gate_up_hfq4g256", "mma.BLOCK-256.WAVES_PER_EU-8"): {("9bccd7b2630d8ae9c23307725258537d7dba75cbb50084344912e31b40ed41a6",): "hardware"},
     ("gate_up_hfq4g256", "mma.BLOCK-512.WAVES_PER_EU-8"): {("3a9ecbc2e15e03e59f05ee92a3dac36d4803806e2be14d7135013ef204fc5f12",): "hardware"},
     ("gate_up_hfq4g256", "wide"): {("a58fcda05fc2b8e92648232e76dbe8368f4f7bc0ec2dc280f7aa0db7ad0496b6",): "hardware"},
-    ("gemm_f16", "base"): {("c18ddbd93cc2feaf240cab4ca28e0a68ede66d37295be964df4290aa601471fe",): "hardware"},
+    ("gemm_f16", "base"): {("a0fd8ad5d081a463f938dbaec6c97cb22e6775d286459060b6653234895e88aa",): "hardware"},
     ("gemm_f16", "mma"): {("6b1563d75265aed9dd99516d05a09591e339670ee18d6f282446014d0eb765ab",): "hardware"},
     ("gemm_f16", "mma_registers"): {("fad26ba94df0aa6ac9b096876761c5b87a08265398011870d166052e388c4f13",): "hardware"},
     ("gemm_f16", "mma_small"): {("d4fcdf8d1cd7e8ce50c2b37ebdbcbc330d9d53e31b6952bbced3ca62253ce74c",): "hardware"},
@@ -945,14 +1023,17 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("gemm_f16", "triton.ROWS-64.COLUMNS-128.num_warps-4.num_stages-4"): {("a4c692541bcdaa5d80c576978e7112f0793dea90462464a9ef897707a0b3a504",): "hardware"},
     ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-3"): {("a90ac46f6f91f3ebc5976361f7145d963e2e2eed07543778e39e12e932d4d2db",): "hardware"},
     ("gemm_f16", "triton.ROWS-64.COLUMNS-64.num_warps-4.num_stages-4"): {("744d723dd967c01badab1ee9ce5fc4957988b316460e3d94cdd0d4bd42bb3ed8",): "hardware"},
-    ("gemm_hfq4g256", "base"): {("10eff5a6ad1c91f588ce06a8bbff4d032999d9d8c0b2be8e1e3d0da61373b66e",): "hardware"},
-    ("gemm_hfq4g256", "mma"): {("7b88c0438dfca09e323cb95ab3e02ee3a3ed730afabfef5e81c6431324d3fe60",): "hardware"},
-    ("gemm_hfq4g256", "mma_layers"): {("6c1016fc61921e34d0d3570652477c5cf5f36cd5fbfb9e5afbc3b3025b7d58e9", "6857a12a9ec48daa1541d46b0883cfbe4166e1d2e8f2c0fe6b139edb57dedee0"): "hardware"},
-    ("gemm_hfq4g256", "mma_layers32"): {("1e0d64f0e2879e51da5509c061f5f8f1adb0c86649825e648126797508cae7fd", "6857a12a9ec48daa1541d46b0883cfbe4166e1d2e8f2c0fe6b139edb57dedee0"): "hardware"},
-    ("gemm_hfq4g256", "mma_layers_whole"): {("6c1016fc61921e34d0d3570652477c5cf5f36cd5fbfb9e5afbc3b3025b7d58e9",): "hardware"},
-    ("gemm_hfq4g256", "mma_split.BATCH-16"): {("01b91cdf6d2723dd0fb6a90e6c9ff6a659d02986cdb92e6c9e79175f577fac17", "6857a12a9ec48daa1541d46b0883cfbe4166e1d2e8f2c0fe6b139edb57dedee0"): "hardware"},
-    ("gemm_hfq4g256", "mma_split.BATCH-64"): {("b275684ea495d818e2e53005b00fbee255a1e51d3acfa64263c9dc1ce2d787ca", "6857a12a9ec48daa1541d46b0883cfbe4166e1d2e8f2c0fe6b139edb57dedee0"): "hardware"},
+    ("gemm_hfq4g256", "base"): {("6aec17987ea6c9b94d7f9f88a4b28d80bd1ab3a12ec8c7ef7b866ad0e6b03a69",): "hardware"},
+    ("gemm_hfq4g256", "mma"): {("88cc48867c74af5b9b11f23057e7f3d5981504e0dacc2fb9ccc7b96ecf5d2fb0",): "hardware"},
+    ("gemm_hfq4g256", "mma_layers"): {("9d199928320a7293d9d374cec8ed3bfa9b597597dade87d821be98c5991ad7ab", "6857a12a9ec48daa1541d46b0883cfbe4166e1d2e8f2c0fe6b139edb57dedee0"): "hardware"},
+    ("gemm_hfq4g256", "mma_layers32"): {("7642afe66365134c30a900f3683620c71773a6490f0123d326588f692b743fe6", "6857a12a9ec48daa1541d46b0883cfbe4166e1d2e8f2c0fe6b139edb57dedee0"): "hardware"},
+    ("gemm_hfq4g256", "mma_split.BATCH-16"): {("0490290a43bccb92905a9e3fdaebbda048fc9bfcde7de3caf5f68dc632c8de80", "6857a12a9ec48daa1541d46b0883cfbe4166e1d2e8f2c0fe6b139edb57dedee0"): "hardware"},
+    ("gemm_hfq4g256", "mma_split.BATCH-64"): {("38c8561f939a0cc2810403f9096bd9d56d992d5e76aa1ac00f65bc79de37c3b3", "6857a12a9ec48daa1541d46b0883cfbe4166e1d2e8f2c0fe6b139edb57dedee0"): "hardware"},
+    ("gemm_hfq4g256", "mma_whole32"): {("66a849b0127bfaa02875bba982ea17267bfd41946fa959e23adc098fd6c0aa05",): "hardware"},
+    ("gemm_hfq4g256", "mma_whole64"): {("145723cae2b6c18e8628e800447ceef75ffefdfe48ba5e2cf0b67e79b1ee1060",): "hardware"},
     ("gemv_hfq4g256", "base"): {("fbc009dec008c5b8efc847fed7ddb662d454f266d16cfd660dffca03331070e2",): "hardware"},
+    ("gemv_hfq4g256", "cores"): {("142e9ba13d525887ac3ced1f9041fb34d4dbefe535990780979b75dce14b36aa",): "hardware"},
+    ("gemv_hfq4g256", "cores_long"): {("85db3e365cdd11d8c09d7d22c1e30507149b6a8c8e87968c93dcbbd970fc51b0",): "hardware"},
     ("gemv_hfq4g256", "many_waves"): {("c54ad1a60391691efceec0f7b65db1719ce3f391837a7ec7f498b7402c50ad85",): "hardware"},
     ("gemv_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-6"): {("7fe1dc007c3948a89647a73114f9945194272fa5ae8e9580b98dd56c0769989b",): "hardware"},
     ("gemv_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-8"): {("0b0b2f71dc74cf88598a99b4ac15273f201ae08912fd9f27597a9e9c8b700d55",): "hardware"},
@@ -964,15 +1045,15 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("gemv_hfq4g256", "mma_ring.ROWS-32.BLOCK-128"): {("be988b4770751490b401b84fa0e73840b721e3cc2bf27b718403aec59e2e0e12",): "hardware"},
     ("gemv_hfq4g256", "mma_ring.ROWS-32.BLOCK-256"): {("aa6320ec4ad208b9960951a24cd59fa80dec8c3236bbaca2e95fcba607cd6af5",): "hardware"},
     ("gemv_hfq4g256", "rows16"): {("9f2408fe774927f356849da7338968f2634e56ff566f73b217408325df71c9ed",): "hardware"},
-    ("gemv_hfq4g256", "small"): {("6f028431e8573d49dfd82f1c88de70e0c61348381b8d7ba738f7d697fddf3d8c",): "hardware"},
     ("gemv_hfq4g256", "wide"): {("1c78c8d714d92885b8cd92ba282c21a5f7b9df1a9a2721c1130fdd2725405242",): "hardware"},
     ("gemv_hfq4g256_residual", "base"): {("7ec39a26ab16a1be27883ae7dcb475512563b6df7713d0e88bef28cd1deab5d7",): "hardware"},
+    ("gemv_hfq4g256_residual", "cores"): {("d7df1bdefbefbe116d8e733a7ac63dfb0119e5e208deaf05631655c224aeacbe",): "hardware"},
+    ("gemv_hfq4g256_residual", "cores_long"): {("6447af19b53e45c4ed08dd85dedd87e3d2a1f54701a4a4766ffb8179c519b962",): "hardware"},
     ("gemv_hfq4g256_residual", "mma.BLOCK-128.WAVES_PER_EU-6"): {("0ab1059329959889430c6f2fa6b2d5eda26cd424751b857fea72de8d83f86a6b",): "hardware"},
     ("gemv_hfq4g256_residual", "mma.BLOCK-128.WAVES_PER_EU-8"): {("db7a867da8a3148ad374ae7fcc6c5f5e81d2400b5186323bdf89fee921d2740e",): "hardware"},
     ("gemv_hfq4g256_residual", "mma.BLOCK-256.WAVES_PER_EU-6"): {("9a16c78c2a0573d55743132a213516727b724c0189f5f3ce8b61f20a4499e38e",): "hardware"},
     ("gemv_hfq4g256_residual", "mma.BLOCK-256.WAVES_PER_EU-8"): {("0082e535e64d38407ad2a8a55d31c0ee28cea1ee1430ee2af70641d82d0c0b5c",): "hardware"},
     ("gemv_hfq4g256_residual", "mma.BLOCK-512.WAVES_PER_EU-8"): {("b4e71668a8054a174f6b18c414459a777537e741c326d877d98b849021dcfcb6",): "hardware"},
-    ("gemv_hfq4g256_residual", "small"): {("842b8b6f9e0d09e0bdff492621d56c3112627af1948a05b17d403fa475f8ddba",): "hardware"},
     ("gemv_hfq4g256_residual", "wide"): {("0299e6fe5242d789b128d55441f0907678f955712f1f6eda41f8185ab111e2ed",): "hardware"},
     ("pyfr_p2_hex_m0", "cstream_msplit2_lds_w2x64"): {("68632bcec89a33adc2cf0ecbd765ff8380e39f412891dc884e0dc3853897cdd7",): "hardware"},
     ("pyfr_p2_hex_m0", "cstream_msplit4_lds_w1x32"): {("505f83dbe00d4713b3feed41b79ae61fc7012b48ca6d5a34d4d7b17eb535591d",): "hardware"},
@@ -989,6 +1070,8 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("pyfr_p4_tet_m132", "mma_kblock108_msplit5_w2x2"): {("d8426917a56742de47d06b2e32fcb7e4fdb4456e42395fb6dec911096c01b1f0",): "hardware"},
     ("pyfr_p4_tet_m132", "mma_resident3x1_msplit5_w1x2"): {("fc6b14e027e38e3cf4749b00efef77965fd2c17369bd782aff92faf45ebfaa12",): "hardware"},
     ("qkv_hfq4g256", "base"): {("70f35d1b21dfd9db59deef941c5b17b50d3eea1a95d7ad23def152d541c202cc",): "hardware"},
+    ("qkv_hfq4g256", "cores"): {("3d0e2476ff7fcb4c0306fd6e2ecf9173c045f7a88592989c25f881dac0eed4b7",): "hardware"},
+    ("qkv_hfq4g256", "cores_long"): {("ad64e37014ec151f44b509c3676082a1d6900c2c72991f7e35a8846d9afc861d",): "hardware"},
     ("qkv_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-6"): {("552ac0650b4efc38cffa0df6c7a8474478aacc7349779372e8ff31582c50d6c5",): "hardware"},
     ("qkv_hfq4g256", "mma.BLOCK-128.WAVES_PER_EU-8"): {("647e10f2cb478d12896d21386690a792920c06344647b5e715b0decf0c14c595",): "hardware"},
     ("qkv_hfq4g256", "mma.BLOCK-256.WAVES_PER_EU-6"): {("901db42e9a5b00405a94f628ce458dd1d259d4ba33147f8543e5f244656ff7a8",): "hardware"},
@@ -997,8 +1080,12 @@ EVIDENCE: dict[tuple[str, str], dict[tuple[str, ...], str]] = {
     ("qkv_hfq4g256", "wide"): {("cb0bd735d4a28d8dcb204935757ba3c7839f6347eb953c8c635a3de029c76806",): "hardware"},
     ("rmsnorm", "base"): {("bc45b78761018659f9972b54fe64bc00fa8ef3a883e3c94960d23ecefbb05183",): "hardware"},
     ("rmsnorm_gate_up_hfq4g256", "base"): {("7d5b160d3046a20bf36f15affec2afd85a3127b1534c860332c8fefc21b5da88",): "hardware"},
+    ("rmsnorm_gate_up_hfq4g256", "cores"): {("d076a52863a57bd780e125c43ac90b69fac907a838f71b3d55c53f66a1a46761",): "hardware"},
+    ("rmsnorm_gate_up_hfq4g256", "cores_long"): {("9e9a797e0db3b41d1d3500882531f0992a0d550fe27cffc29f15fea1e8b6348f",): "hardware"},
     ("rmsnorm_gate_up_hfq4g256", "wide"): {("f070d91631d32f18c4de8877207c64d2fdecb304ae52af3a1d3c4c3a9f647051",): "hardware"},
     ("rmsnorm_qkv_hfq4g256", "base"): {("34ef08a57657054b0efb1873ad62b5ed290e7a0f37a5f665459c843e3ef5a41a",): "hardware"},
+    ("rmsnorm_qkv_hfq4g256", "cores"): {("6a42060300b17f29e1f045cb7e92f024ea541b22823198969cdec8f9f30806c0",): "hardware"},
+    ("rmsnorm_qkv_hfq4g256", "cores_long"): {("d4e60f778185164b69abbb684b11eeaabdc464cf7d00273594315d3154d70032",): "hardware"},
     ("rmsnorm_qkv_hfq4g256", "wide"): {("2fcdf7b696aa6f78e449cecc72db7e73ef1fef95baa67b45a840f36fbc943b7f",): "hardware"},
     ("rope", "base"): {("1a8a606744278f4eccd466fe6f1f443af06ddd166a42099653737a2cc1412d32",): "hardware"},
     ("rope_append_f16", "base"): {("4c49e8b76b884ccb47c50d441b3a5c2b7caa0f3c68690c4ccee0afde8c8b18a7",): "hardware"},

@@ -1,23 +1,43 @@
 # yaml-language-server: $schema=../hipkiln/spec/schemas/manifest.json
 version: 1
 
-# What the matrix-vector products share. src/gemv.h says what each macro means.
+# What the matrix-vector products share. src/gemv_vector.h and src/gemv_cores.h say what each macro means.
 x-gemv: &gemv
   defines: &gemv_defines
     {ROWS: 16, AT_ONCE: 8, DEPTH: 2, BLOCK: 512, WAVES_PER_EU: 2, DOT4: "{has_dot4_i8}", SUDOT4: "{has_sudot4}"}
   grid: cu_count * max(1, WAVES_PER_EU * simds * wave_size // BLOCK)
   block: min(BLOCK, cdiv(k, 512 * DEPTH) * 64), max(1, BLOCK // (cdiv(k, 512 * DEPTH) * 64))
   lds: 32 * DEPTH * min(BLOCK, cdiv(k, 512 * DEPTH) * 64) + 256
-  variants:
-    # NVIDIA waits for all loads at once, so many waves hide their latency where a ring does not.
-    - &gemv_wide {name: wide, requires: is_nvidia, defines: {DOT4: 1, ROWS: 8, BLOCK: 1024, WAVES_PER_EU: 8}}
-    - &gemv_base {name: base, tune: true}
-    - &gemv_mma
-      name: mma
-      requires: has_mma and 128 * WAVES_PER_EU % BLOCK == 0
-      defines: {MMA: 1, ROWS: 4, AT_ONCE: 4}
-      params: {BLOCK: [256, 128, 512], WAVES_PER_EU: [6, 8]}
-      tolerance: {rtol: 1e-4}  # tensor cores cut off the low bits of a sum
+
+x-gemv-variants:
+  - &gemv_cores
+    name: cores
+    requires: has_mma
+    when: k % (16 * LANES) == 0 and k <= LONGEST and aligned(a, 16)
+    defines: {CORES: 1, LANES: 32, LONGEST: 8192, BLOCK: 512, WAVES_PER_EU: 4, STAGES: 2}
+    grid: cu_count * max(1, 8192 // k)
+    block: k // 16
+    lds: STAGES * 17 * k // 4
+  - &gemv_cores_long
+    <<: *gemv_cores
+    name: cores_long
+    defines: {CORES: 1, LANES: 32, LONGEST: 16384, BLOCK: 1024, WAVES_PER_EU: 8, STAGES: 1}
+  # No AMD card has timed it, so it comes after `base`: it is built and checked, and routed where it wins a tuning.
+  - &gemv_mfma
+    <<: *gemv_cores
+    name: mfma
+    tune: true
+    requires: is_cdna3 or is_cdna4
+    defines: {CORES: 1, LANES: 64, LONGEST: 14336, BLOCK: 1024, WAVES_PER_EU: 4, STAGES: 1}
+  # NVIDIA waits for all loads at once, so many waves hide their latency where a ring does not.
+  - &gemv_wide {name: wide, requires: is_nvidia, defines: {DOT4: 1, ROWS: 8, BLOCK: 1024, WAVES_PER_EU: 8}}
+  - &gemv_base {name: base, tune: true}
+  - &gemv_mma
+    name: mma
+    requires: has_mma and 128 * WAVES_PER_EU % BLOCK == 0
+    defines: {MMA: 1, ROWS: 4, AT_ONCE: 4}
+    params: {BLOCK: [256, 128, 512], WAVES_PER_EU: [6, 8]}
+    tolerance: {rtol: 1e-4}  # tensor cores cut off the low bits of a sum
 
 x-one-matrix: &one_matrix
   <<: *gemv
@@ -30,13 +50,7 @@ x-one-matrix: &one_matrix
     - {m: 67, k: 4352}
     - {m: 11, k: 16640}
     - {m: 4203, k: 256}
-
-# A small matrix gives each team of the other variants one batch, so its products could not overlap its loads.
-x-gemv-small: &gemv_small
-  name: small
-  requires: is_nvidia
-  prefer: m * k <= 16777216
-  defines: {DOT4: 1, ROWS: 4, AT_ONCE: 4, BLOCK: 1024, WAVES_PER_EU: 8}
+    - {m: 75, k: 7168}
 
 # A small batch makes too few blocks, so k is cut into as many slices as give each compute unit BLOCKS blocks.
 x-gemm-split: &gemm_split
@@ -353,10 +367,12 @@ kernels:
       bytes: m * (k // 256) * 136 + 4 * (m + k)
       flops: 2 * m * k
     variants:
-      - *gemv_small
+      - *gemv_cores
+      - *gemv_cores_long
       - *gemv_wide
       - {name: wave64, requires: is_amd, wave: 64, prefer: is_wave64_native}
       - *gemv_base
+      - *gemv_mfma
       - *gemv_mma
       - <<: *gemv_mma
         name: mma_ring
@@ -386,7 +402,7 @@ kernels:
     source: gemv_hfq4g256.hip
     symbol: gemv_hfq4g256
     defines: {<<: *gemv_defines, RESIDUAL: 1}
-    variants: [*gemv_small, *gemv_wide, *gemv_base, *gemv_mma]
+    variants: [*gemv_cores, *gemv_cores_long, *gemv_wide, *gemv_base, *gemv_mfma, *gemv_mma]
 
   qkv_hfq4g256: &qkv
     <<: *gemv
@@ -409,11 +425,22 @@ kernels:
       - {m_q: 37, m_kv: 11, k: 2816}
       - {m_q: 640, m_kv: 32, k: 512}
       - {m_q: 8, m_kv: 1, k: 16640}
+      - {m_q: 27, m_kv: 17, k: 7168}
     bench:
       - {m_q: 4096, m_kv: 1024, k: 4096}
     cost:
       bytes: (m_q + 2 * m_kv) * (k // 256 * 136 + 4) + 4 * k
       flops: 2 * (m_q + 2 * m_kv) * k
+    variants:
+      - &qkv_cores
+        <<: *gemv_cores
+        when: &qkv_when >-
+          k % (16 * LANES) == 0 and k <= LONGEST and aligned(wq, 16) and aligned(wk, 16) and aligned(wv, 16)
+      - &qkv_cores_long {<<: *gemv_cores_long, when: *qkv_when}
+      - *gemv_wide
+      - *gemv_base
+      - &qkv_mfma {<<: *gemv_mfma, when: *qkv_when}
+      - *gemv_mma
 
   # y = silu(gate x) * (up x)
   gate_up_hfq4g256: &gate_up
@@ -433,11 +460,21 @@ kernels:
       - {m: 37, k: 2816}
       - {m: 5, k: 16640}
       - {m: 403, k: 256}
+      - {m: 35, k: 7168}
     bench:
       - {m: 14336, k: 4096}
     cost:
       bytes: 2 * m * (k // 256) * 136 + 4 * (m + k)
       flops: 4 * m * k
+    variants:
+      - &gate_up_cores
+        <<: *gemv_cores
+        when: &gate_up_when k % (16 * LANES) == 0 and k <= LONGEST and aligned(gate, 16) and aligned(up, 16)
+      - &gate_up_cores_long {<<: *gemv_cores_long, when: *gate_up_when}
+      - *gemv_wide
+      - *gemv_base
+      - &gate_up_mfma {<<: *gemv_mfma, when: *gate_up_when}
+      - *gemv_mma
 
   # Those two, of rmsnorm(x).
   rmsnorm_qkv_hfq4g256:
@@ -463,7 +500,7 @@ kernels:
     symbol: qkv_hfq4g256
     defines: {<<: *gemv_defines, NORM: 1}
     pass: [wq, wk, wv, x, query, key, value, m_q, m_kv, k, weight, eps]
-    variants: [*gemv_wide, *gemv_base]
+    variants: [*qkv_cores, *qkv_cores_long, *gemv_wide, *gemv_base, *qkv_mfma]
 
   rmsnorm_gate_up_hfq4g256:
     <<: *gate_up
@@ -483,7 +520,7 @@ kernels:
     symbol: gate_up_hfq4g256
     defines: {<<: *gemv_defines, NORM: 1}
     pass: [gate, up, x, y, m, k, weight, eps]
-    variants: [*gemv_wide, *gemv_base]
+    variants: [*gate_up_cores, *gate_up_cores_long, *gemv_wide, *gemv_base, *gate_up_mfma]
 
   # Y = X A^T, for a batch of activations in f16.
   gemm_hfq4g256:
@@ -519,25 +556,25 @@ kernels:
         name: mma_split
         requires: has_mma
         prefer: batch <= 16
-        defines: {MMA: 1, DIRECT: 1, DEPTH: 128, EARLY_STEPS: 0, BLOCKS: 2}
+        defines: &mma_split {MMA: 1, DIRECT: 1, DEPTH: 256, STAGES: 3, WAVES_DEEP: 2, EARLY_STEPS: 0, BLOCKS: 2}
         params: {BATCH: [16, 64]}
+      # So many rows fill the device with one slice, which needs no second launch.
+      - &mma_whole
+        name: mma_whole32
+        requires: has_mma
+        prefer: batch <= BATCH and m > 64 * cu_count
+        defines: &whole_defines {MMA: 1, DIRECT: 1, BATCH: 32, DEPTH: 256, WAVES_ACROSS: 2, WAVES_DEEP: 4}
+      - {<<: *mma_whole, name: mma_whole64, defines: {<<: *whole_defines, BATCH: 64}}
       - <<: *gemm_split
         name: mma_layers32
         requires: has_mma
         prefer: batch <= 32
-        defines: &mma_layers
-          {MMA: 1, DIRECT: 1, BATCH: 32, ROWS: 64, DEPTH: 128,
-           WAVES_ACROSS: 2, WAVES_DEEP: 2, EARLY_STEPS: 0, BLOCKS: 2}
-      # So many rows fill the device with one slice, which needs no second launch.
-      - name: mma_layers_whole
-        requires: has_mma
-        prefer: batch <= 64 and m > 64 * cu_count
-        defines: &mma_layers64 {<<: *mma_layers, BATCH: 64, EARLY_STEPS: 1}
+        defines: {<<: *mma_split, BATCH: 32, STAGES: 2, BLOCKS: 1}
       - <<: *gemm_split
         name: mma_layers
         requires: has_mma
         prefer: batch <= 64 or m * batch <= 1048576
-        defines: *mma_layers64
+        defines: {MMA: 1, DIRECT: 1, ROWS: 64, DEPTH: 128, STAGES: 4, WAVES_ACROSS: 2, WAVES_DEEP: 2, BLOCKS: 2}
       - {name: mma, requires: has_mma, defines: {MMA: 1, DIRECT: 1, BATCH: 128, DEPTH: 128, WAVES_DEEP: 2}}
       - <<: *gemm_split
         name: mfma_split
@@ -577,7 +614,7 @@ kernels:
     cost:
       bytes: 2 * k * (m + n) + 4 * m * n
       flops: 2 * m * n * k
-    grid: cdiv(n, 16), cdiv(m, 16)
+    grid: cdiv(m, 16) * cdiv(n, 16)
     variants:
       - {<<: *gemm_tiled, name: mma, requires: has_mma, defines: {<<: *tiled_defines, DIRECT: 1, DEPTH: 64, STAGES: 3}}
       - <<: *gemm_tiled
@@ -612,8 +649,9 @@ kernels:
           num_warps == (8 if ROWS == COLUMNS == 128 else 4) and not is_rdna1 and
           (num_stages > 2 if is_nvidia else num_stages == 2 and ROWS == COLUMNS == 64)
         # Its offsets have 32 bits. These clauses also give it 16-byte loads, and on AMD buffer instructions.
+        # Its grid's y may be 65,535.
         when: >-
-          k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and
+          k % 16 == 0 and aligned(a, 16) and aligned(b, 16) and m <= 4194240 and
           m * k < 1073741824 and n * k < 1073741824 and m * n < 536870912
         defines: {DEPTH: 64}
         params: {ROWS: [64, 128], COLUMNS: [64, 128], num_warps: [4, 8], num_stages: [2, 3, 4]}

@@ -8,11 +8,13 @@ an H100 and an H200. None has been measured on an AMD GPU.
 from collections.abc import Iterator
 from typing import Any
 
-from . import dense, repeated
-from .core_plans import SM_LDS, Planner
+from . import dense, mirror, repeated
+from .core_plans import Planner
+from .dense import SM_LDS
+from .mirror import Folded
 from .problem import Problem, Variant, cdiv
 from .repeated import Cover, Teams
-from .sparse import Layout, Sparse
+from .sparse import Layout, Sparse, chained
 
 MFMA_TUNED_FOR = ("gfx942", "gfx950")
 SPARSE = 0.3  # the density up to which skipping zeros gains more than matrix cores do
@@ -21,6 +23,8 @@ SMALL = 1200  # nonzeros that the vector units multiply as fast as memory feeds 
 # different code, and UNROLLED for a block whose waves all run the same.
 CACHED, UNROLLED = 2000, 4800
 LIVE = 80  # registers for the values that a thread of such code holds
+FOLDABLE = 25  # products for each value that is moved, from which halving them is worth the extra additions
+MANY_ROWS = 250  # of B and C together: staging them all in LDS then leaves room for too few blocks
 FEW_ROWS = 100  # of B and C together: the whole matrix's code is then as small as that of its repeated parts
 
 
@@ -31,7 +35,8 @@ def candidates(problem: Problem, arch: Any, with_blas: bool) -> list[Variant]:
     repeats = _make_repeated(problem, arch) if is_sparse and sum(problem.a.shape) > FEW_ROWS else []
     # The vector units keep up with memory on repeated submatrices, unless those have many products for each value.
     is_served = repeats and (problem.dtype == "f32" or count <= 5 * sum(problem.a.shape))
-    on_cores = _make_core_variants(layout, arch, is_sparse) if count > SMALL // 2 and not is_served else []
+    folded = mirror.fold(problem.a) if count > max(UNROLLED, FOLDABLE * sum(problem.a.shape)) else None
+    on_cores = _make_core_variants(layout, folded, arch, is_sparse) if count > SMALL // 2 and not is_served else []
     has_cores = bool(on_cores) and (arch.is_sm_90 or arch.arch in MFMA_TUNED_FOR)
     is_heavy = not is_sparse and count > (SMALL if has_cores else SMALL * 8 // problem.size)
     # On AMD so many factors spill the scalar registers, where the loop gets them by scalar loads.
@@ -40,7 +45,8 @@ def candidates(problem: Problem, arch: Any, with_blas: bool) -> list[Variant]:
         is_unrolled = False
     plans = [*dict.fromkeys(_plan_unrolled(layout, arch))] if is_unrolled else []
     if problem.dtype == "f32":  # four bytes for a lane are too few to keep memory busy
-        plans.sort(key=lambda plan: -plan.width)
+        is_large = sum(problem.a.shape) > MANY_ROWS
+        plans.sort(key=lambda plan: (is_large and plan.is_staged, -plan.width))
     unrolled = [layout.variant(plan) for plan in plans[: 2 if repeats else 3]]
     # Where there are more columns than rows, a large sparse matrix makes parts that all read most of B.
     cores_lead = is_heavy or (count > CACHED and problem.a.shape[1] > len(problem.a))
@@ -49,20 +55,24 @@ def candidates(problem: Problem, arch: Any, with_blas: bool) -> list[Variant]:
         found.insert(0, {"name": "blas", "call": f"matrices.py:{'cublas' if arch.is_nvidia else 'hipblas'}"})
     rows = min(8 if is_sparse or problem.size == 8 else 16, len(problem.a))
     if not unrolled and not has_cores and not repeats:
+        if folded and problem.dtype == "f64":  # in f32 the loop waits for B, and not for its products
+            found.append(dense.looped_halves(problem, folded, chained(folded.pattern), 8, 16 // problem.size))
         found.append(dense.looped(problem, layout.row_order, rows, 16 // problem.size))
     if all("when" in variant for variant in [*repeats, *unrolled]):
         found.append(dense.looped(problem, layout.row_order, rows))
     return found
 
 
-def _make_core_variants(layout: Layout, arch: Any, is_sparse: bool) -> list[Variant]:
+def _make_core_variants(layout: Layout, folded: Folded | None, arch: Any, is_sparse: bool) -> list[Variant]:
     """Return the variants that use the matrix cores, if the arch has them for f64 and f32."""
     if not arch.is_sm_90 and not arch.has_mfma_f64:
         return []
     cores = (dense.MMA if arch.is_sm_90 else dense.MFMA)[layout.problem.dtype]
-    planner = Planner(layout, cores, arch.lds_bytes)
-    made = planner.make_gathered() if is_sparse else planner.make_dense()
-    if not made and layout.pattern.mean() > SPARSE / 3 and layout.pattern.sum() > UNROLLED:
+    planner = Planner(layout, folded, cores, arch.lds_bytes)
+    if is_sparse:
+        banded = planner.make_banded() if layout.pattern.sum() > UNROLLED else []
+        made = [*banded, *planner.make_gathered()]
+    else:
         made = planner.make_dense()
     return made if arch.is_sm_90 else [variant | {"tuned_for": MFMA_TUNED_FOR} for variant in made]
 
@@ -143,14 +153,15 @@ def _plan_unrolled(layout: Layout, arch: Any) -> Iterator[Sparse]:
     def first(split: str, counts: list[int], width: int, lanes: int = 0, is_staged: bool = False) -> list[Sparse]:
         """Return the plan with the fewest parts that fits, in a list that is empty if none does.
 
-        With `lanes`, each part is a block of that many threads.
+        With `lanes`, each part is a block of that many threads. With several columns for each, it makes each row of C
+        in one go, which is faster even where it takes more registers.
         """
         for parts in (parts for parts in counts if parts <= (m if split == "m" else len(layout.used))):
             own = lanes or max(wave, 128 // parts)
             plans = [Sparse(stream, split, parts, is_staged, width, own, bool(lanes)) for stream in "cb"]
-            plan = min(plans, key=layout.live)
+            plan = plans[0] if lanes and width > 1 else min(plans, key=layout.live)
             threads = own * (1 if lanes else parts)
-            room = min(LIVE, arch.vgprs // cdiv(threads, wave * arch.simds) // 2)
+            room = min(LIVE + 8 if lanes else LIVE, arch.vgprs // cdiv(threads, wave * arch.simds) // 2)
             fits = layout.slots(plan) * own * width * size <= min(arch.lds_bytes, 80 * 1024)
             if fits and layout.live(plan) * width * size // 4 <= room and threads <= 1024:
                 return [plan]
@@ -163,9 +174,12 @@ def _plan_unrolled(layout: Layout, arch: Any) -> Iterator[Sparse]:
         if k >= 2 * m:
             yield from first("k", shared, 1) or first("m", [8, 16], 1)
     whole = Sparse("c", "m", 1, False, 1, 128)
-    if arch.is_nvidia and code <= SMALL and m + k > 150 and layout.live(whole) * size // 4 <= 2 * LIVE:
+    live = layout.live(whole) * size // 4
+    fits_whole = (code <= SMALL and live <= 2 * LIVE) or (code <= 2 * SMALL and live <= LIVE)
+    is_whole = arch.is_nvidia and m + k > 150 and fits_whole
+    if is_whole:
         yield whole
-    elif code <= UNROLLED and (code > SMALL or m + k > 250):
+    if code <= UNROLLED and (code > SMALL or (m + k > MANY_ROWS and (size == 4 or not is_whole))):
         spread = [parts for parts in (1, 2, 4, 8, 16, 32, 64) if 320 * parts >= code]
         yield from first("m", spread, 1, 256)
         yield from first("m", spread, 2, 128) if size == 4 else ()

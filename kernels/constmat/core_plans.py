@@ -1,26 +1,27 @@
 """The part of the cost model that plans kernels for the matrix cores."""
 
-import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from . import dense
-from .dense import Cores, Dense
+from .dense import SM_LDS, Cores, Dense
+from .mirror import Folded
 from .problem import Problem, Variant, cdiv
 from .sparse import Layout
+from .streamed import Streamer
 
 MOST_FRAGMENTS = 1500  # in one wave's code
-MOST_UNROLLED = 200  # columns of a streamed A: more would take minutes to compile
 HEAVY = 36  # products for each value that is moved, from which the matrix cores are a limit too
+LEAST_USEFUL = 0.09  # the share of the work that must go to a sparse matrix's nonzeros, for it to be streamed
 FEW_TILES, MANY_TILES = 200, 700  # of A: the few stay in the first cache, and the many fit in two blocks' registers
-SM_LDS = 228 * 1024
 
 
 class Planner(NamedTuple):
     """Plans the kernels of one matrix for one kind of matrix core."""
 
     layout: Layout
+    folded: Folded | None
     cores: Cores
     lds_bytes: int
 
@@ -50,27 +51,47 @@ class Planner(NamedTuple):
         fitting = (plan for plan in plans if plan.lds(self.cores, k) <= self.lds_bytes)
         return [dense.gathered(self.problem, self.cores, self.layout.row_order, plan) for plan in fitting]
 
+    def make_banded(self) -> list[Variant]:
+        """Return the variants that stream a sparse matrix, if its bands leave out enough of its zeros."""
+        best = self._list_streamers()[0]
+        return best.make_variants(2) if self.layout.pattern.sum() >= LEAST_USEFUL * best.least_work else []
+
     def make_dense(self) -> list[Variant]:
         """Return the variants that multiply A tile by tile, the likely fastest first."""
         (m, k), (tiles, steps) = self.problem.a.shape, self.size
         is_f64 = self.problem.dtype == "f64"
         most = MOST_FRAGMENTS if is_f64 else MOST_FRAGMENTS // 10
-        staged = [plan for plan in self._plan_staged() if cdiv(tiles, plan.split) * steps <= most]
-        resident = list(self._plan_resident()) if self.is_mma and is_f64 and tiles * steps < 8000 else []
-        streamed = list(self._plan_streamed())
+        staged = self._make_all(plan for plan in self._plan_staged() if cdiv(tiles, plan.split) * steps <= most)
+        resident = self._make_all(self._plan_resident()) if self.is_mma and is_f64 and tiles * steps < 8000 else []
+        best, *others = self._list_streamers()
+        streamed = best.make_variants(3 if self.is_mma and is_f64 and self.folded else 2)
+        streamed += [variant for other in others for variant in other.make_variants(1)]
+        saves_products = best.least_work < 0.9 * m * k
         if not self.is_mma:
-            plans = [*staged, *streamed][:2] if tiles * steps <= FEW_TILES // 2 else streamed
+            found = [*staged, *streamed][:2] if tiles * steps <= FEW_TILES // 2 else streamed
         elif not is_f64:
-            plans = [*staged[:3], streamed[0]] if m >= 2 * k and staged else [*streamed, *staged[:2]]
+            is_tall = m >= 2 * k and staged and not saves_products
+            found = [*staged[:3], streamed[0]] if is_tall else [*streamed, *staged[:2]]
         elif tiles * steps > FEW_TILES and (k >= m or tiles * steps > MANY_TILES or self.problem.beta):
-            plans = [*streamed, *resident[:2], *staged[: 2 if self.problem.beta else 1]]
+            found = [*streamed, *resident[:2], *staged[: 2 if self.problem.beta else 1]]
         elif tiles * steps > FEW_TILES:
-            plans = [*resident, *streamed]
+            found = [*resident, *streamed]
         elif self.problem.beta:
-            plans = [*staged[:2], *resident]
+            found = [*staged[:2], *resident]
         else:
-            plans = [*resident, *staged[: min(4 - len(resident), 3)]]
-        return [dense.on_cores(self.problem, self.cores, plan) for plan in plans or streamed]
+            found = [*resident, *staged[: min(4 - len(resident), 3)]]
+        return found[:6] or streamed
+
+    def _make_all(self, plans: Iterable[Dense]) -> list[Variant]:
+        return [dense.on_cores(self.problem, self.cores, plan) for plan in plans]
+
+    def _list_streamers(self) -> list[Streamer]:
+        """Return what streams the whole matrix and what streams its halves, if it has any, the likely faster first."""
+        whole = Streamer(self.problem, Folded.whole(self.problem.a), self.cores, self.lds_bytes)
+        if not self.folded:
+            return [whole]
+        folded = Streamer(self.problem, self.folded, self.cores, self.lds_bytes)
+        return [folded, whole] if folded.least_work < 0.9 * whole.least_work else [whole, folded]
 
     def _fill_sm(self, plan: Dense, registers: int) -> Dense:
         """Return the plan with `per_cu` set to the blocks that fit on an NVIDIA SM, which may be 0."""
@@ -91,7 +112,7 @@ class Planner(NamedTuple):
             for together in (2, 1) if m > k else (1, 2):  # stores want their two halves together
                 registers = 2 * held + 8 * slots * together * (2 if self.problem.beta else 1) + 72
                 for stages in (3, 2):
-                    plan = Dense(split, cdiv(4 * spread, split), 2, slots, 0, stages, together, spread)
+                    plan = Dense(split, cdiv(4 * spread, split), 2, slots, stages, together, spread)
                     if (filled := self._fill_sm(plan, registers)).per_cu:
                         return filled
             return None
@@ -128,40 +149,6 @@ class Planner(NamedTuple):
                 found.append(self._fill_sm(plan, 8 * plan.slots * wide * (2 if self.problem.beta else 1) + 80))
         order = found[::-1] if tiles * steps > 500 and self.is_mma else found  # the products hold large ones back
         yield from {plan.name(self.cores, k): plan for plan in order if plan.per_cu}.values()
-
-    def _plan_streamed(self) -> Iterator[Dense]:
-        """Yield plans that stream A and B through LDS, with few waves that each have many sums."""
-        tiles, steps = self.size
-        has_gaps = dense.fragments(self.problem.a, self.cores, 2).any(axis=(2, 3)).mean() < 0.9
-        skips = bool(has_gaps) and steps * self.cores.depth <= MOST_UNROLLED
-        # Each is the waves along the rows and along the columns, the tiles of columns, and the most slots.
-        if not self.is_mma:
-            shapes = [(1, 4, 1, 8), (2, 2, 1, 6)]
-        elif skips:  # the code is unrolled, and the instruction cache does better if all waves are in step
-            shapes = [(2, 4, 1, 16), (1, 8, 1, 16)]
-        elif self.problem.dtype == "f32" and self.problem.a.shape[1] > 512:  # cores.h then needs more registers
-            shapes = [(1, 4, 1, 12), (2, 2, 2, 6)]
-        else:
-            shapes = [(1, 4, 1, 21), (2, 2, 2, 11 if self.problem.dtype == "f64" else 9), (1, 4, 2, 7)]
-            shapes = shapes[:2] if tiles > 7 else shapes[::2]
-        for parts, groups, wide, most in shapes:
-            spread = cdiv(tiles, parts * most)
-            plan = Dense(parts * spread, groups, wide, cdiv(tiles, parts * spread), spread=spread, skips=skips)
-            per_cu = 1 if parts * groups > 4 else 3 if plan.slots * wide <= 11 and self.is_mma else 2
-            yield self._fit_panels(plan._replace(per_cu=per_cu))
-
-    def _fit_panels(self, plan: Dense) -> Dense:
-        """Return the plan with the panels that fit in LDS and waste the least time on padding and on barriers."""
-        k, (_, steps) = self.problem.a.shape[1], self.size
-        room = (SM_LDS - 4096 if self.is_mma else self.lds_bytes) // plan.per_cu
-        shapes = itertools.product(range(1, 48 // self.cores.depth + 1), (2, 3) if self.is_mma else (2,))
-        plans = [plan._replace(k_block=k_block, stages=stages) for k_block, stages in shapes]
-
-        def cost(plan: Dense) -> float:
-            in_flight = plan.k_block * self.cores.depth * (plan.stages - 1)
-            return cdiv(steps, plan.k_block) * (plan.k_block + 0.6) * (1 + 0.5 / in_flight)
-
-        return min((plan for plan in plans if plan.lds(self.cores, k) <= room), key=cost)
 
 
 def _list_splits(tiles: int, most: int) -> list[int]:

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .mirror import Folded
 from .problem import Array, Problem, Variant
+from .products import Part
 
 ARGUMENTS = ["b", "c", "n", "ldb", "ldc"]
+SM_LDS = 228 * 1024
 
 
 class Cores(NamedTuple):
@@ -35,24 +38,21 @@ class Dense(NamedTuple):
     groups: int  # waves along the columns
     wide: int  # tiles of columns for each wave
     slots: int = 0  # tiles of rows at a time; none if they are gathered
-    k_block: int = 0  # if A is streamed: the steps in a panel
-    stages: int = 0  # panels in LDS if A is streamed, and strips of B if it stays in registers
+    stages: int = 0  # if A stays in registers: strips of B in LDS
     together: int = 0  # if A stays in registers: tiles of columns at a time
     spread: int = 1  # the blocks that share the `split`, each reading all of B
     per_cu: int = 1  # blocks that are to share a compute unit
-    skips: bool = False  # if A is streamed: whether the code is unrolled, and leaves out the tiles of zeros
 
     @property
     def strategy(self) -> str:
         """The name of the header that has the kernel."""
         if self.stages:
-            return "streamed" if self.k_block else "resident"
+            return "resident"
         return "dense" if self.slots else "gathered"
 
     def name(self, cores: Cores, k: int) -> str:
         """Return the variant's name, which spells out the plan."""
         how = {
-            "streamed": f"streamed{self.stages}x{cores.depth * self.k_block}",
             "resident": f"resident{self.stages}x{self.together}",
             "dense": f"kblock{k + -k % cores.depth}",
             "gathered": "gathered",
@@ -77,20 +77,22 @@ class Dense(NamedTuple):
     def lds(self, cores: Cores, k: int) -> int:
         """Return the bytes of LDS that one block needs."""
         step = cores.depth * 16 * (cores.packs * self.groups * self.wide + cores.padding)
-        if self.k_block:
-            step += self.slots * self.block[0] * cores.rows * cores.depth * 16 // cores.width
-        return max(self.stages, 1) * (self.k_block or -(-k // cores.depth)) * step
+        return max(self.stages, 1) * -(-k // cores.depth) * step
 
     def launch(self, problem: Problem, cores: Cores, constants: dict[str, Array]) -> Variant:
         """Return the variant's keys for its launch, with the constant buffers that it is passed."""
         strips, resident = f"cdiv(n, {self.columns(cores)})", f"max({self.per_cu} * cu_count // {self.spread}, 1)"
-        return {
-            "grid": f"min({strips}, {resident}) * {self.spread}" if self.stages else f"{strips} * {self.spread}",
-            "block": [cores.lanes, *self.block],
-            "lds": self.lds(cores, problem.a.shape[1]),
-            "pass": [*ARGUMENTS, *constants],
-            "constants": constants,
-        } | ({"waive": DROPPED_READS} if problem.beta and cores.name == "mfma" else {})
+        grid = f"min({strips}, {resident}) * {self.spread}" if self.stages else f"{strips} * {self.spread}"
+        return describe_launch(problem, cores, grid, self.block, self.lds(cores, problem.a.shape[1]), constants)
+
+
+def describe_launch(
+    problem: Problem, cores: Cores, grid: str, waves: tuple[int, int], lds: int, constants: dict[str, Array]
+) -> Variant:
+    """Return the keys for a launch on the matrix cores. `waves` are the block's y and z."""
+    launch = {"grid": grid, "block": [cores.lanes, *waves], "lds": lds}
+    waiver = {"waive": DROPPED_READS} if problem.beta and cores.name == "mfma" else {}
+    return {**launch, "pass": [*ARGUMENTS, *constants], "constants": constants, **waiver}
 
 
 def fragments(a: Array, cores: Cores, split: int) -> Array:
@@ -107,13 +109,9 @@ def on_cores(problem: Problem, cores: Cores, plan: Dense) -> Variant:
     is_used = packed.any(axis=(2, 3))
     used = ", \\\n".join(f'    "{"".join(row)}"' for row in np.where(is_used, "#", "."))
     head = f"#define F64 {int(problem.size == 8)}\n#define USED {{ \\\n{used}}}\n"
-    sizes = plan.sizes(m, k)
-    if plan.strategy == "streamed":
-        sizes |= {"K_BLOCK": plan.k_block, "STAGES": plan.stages, "SKIPS": int(plan.skips)}
-        padded = np.pad(packed, ((0, 0), (0, -packed.shape[1] % plan.k_block), (0, 0), (0, 0)))
-        packed = padded.reshape(*padded.shape[:2], plan.spread, -1).transpose(2, 1, 0, 3).copy()
-    else:
-        sizes |= {"PASS": plan.slots} | ({"STAGES": plan.stages, "TOGETHER": plan.together} if plan.stages else {})
+    sizes = plan.sizes(m, k) | {"PASS": plan.slots}
+    if plan.stages:
+        sizes |= {"STAGES": plan.stages, "TOGETHER": plan.together}
     variant = problem.variant(plan.name(cores, k), plan.strategy, cores.width, "", head, **sizes)
     return variant | plan.launch(problem, cores, {"a": packed})
 
@@ -172,4 +170,27 @@ def looped(problem: Problem, order: Sequence[int], rows: int, width: int = 1, la
         "block": lanes,
         "pass": [*ARGUMENTS, "index", "values"],
         "constants": {"index": index, "values": values},
+    }
+
+
+def looped_halves(problem: Problem, folded: Folded, order: Sequence[int], rows: int, width: int = 1) -> Variant:
+    """Return the portable variant for a folded A, `rows` pairs of rows at a time. `order` is as in `looped`."""
+    groups, pattern, lanes = [], folded.pattern, 256
+    for top in range(0, len(order), rows):
+        own = [*order[top : top + rows]]
+        columns = np.flatnonzero(pattern[own].any(axis=0)).tolist() or [0]
+        groups.append(folded.take(Part(own, columns), rows, len(columns)))
+    starts = np.cumsum([0, *(len(group.source_signs) for group in groups)])
+    index = [*(group.targets.ravel() for group in groups), starts, *(group.sources.T.ravel() for group in groups)]
+    constants = {
+        "index": np.concatenate(index).astype(np.int32),
+        "values": np.concatenate([np.vstack([group.source_signs, *group.halves]).T for group in groups]).ravel(),
+        "signs": np.array([group.target_signs for group in groups]),
+    }
+    sizes = {"GROUPS": len(groups), "ROWS": rows, "LANES": lanes}
+    return problem.variant(f"looped_halves{rows}_w{width}", "looped_halves", width, "", "", **sizes) | {
+        "grid": f"cdiv(n, {lanes * width}) * {len(groups)}",
+        "block": lanes,
+        "pass": [*ARGUMENTS, *constants],
+        "constants": constants,
     }

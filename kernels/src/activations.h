@@ -1,24 +1,11 @@
-// Brings a stretch of x to the threads of gemv.h. The block prepares it once, with each 32 lanes on a group and
+// Brings a stretch of x to the threads of gemv_vector.h. The block prepares it once, with each 32 lanes on a group and
 // coalesced loads, and each thread then reads its share from LDS.
-// With NORM, x is first multiplied by RMSNorm's weights, and its squares are summed, so that the norm needs no launch.
 #pragma once
+#include "batch.h"
 #include "share.h"
 #include "wave.h"
 
 constexpr int SHARE = 32 / DEPTH;  // threads for a group
-
-struct Input {
-    const float *x, *weight;
-    float eps;
-};
-
-#if NORM
-#define NORM_PARAMETERS , const float* __restrict__ weight, float eps
-#define INPUT Input{x, weight, eps}
-#else
-#define NORM_PARAMETERS
-#define INPUT Input{x}
-#endif
 
 struct alignas(16) Summary {  // of a group
     float unit, total, squares;

@@ -179,14 +179,16 @@ struct Product {
         }
     }
 
-    // Swaps the sums of the upper rows with those of the lower rows, if asked to.
+    // Swaps the sums of the upper and the lower half of the first Rows rows, if asked to.
+    template <int Rows>
     __device__ void swap_halves(bool is_asked) {
+        constexpr int HALF = Rows / Unit::A_ROWS / 2;
 #pragma unroll
-        for (int i = 0; i < A_TILES / 2 * ROW_SUMS; ++i) {
+        for (int i = 0; i < HALF * ROW_SUMS; ++i) {
             const int s = i / ROW_SUMS, j = i / B_TILES % Unit::SUMS, t = i % B_TILES;
-            const float upper = tiles[s][t].sums[j], lower = tiles[s + A_TILES / 2][t].sums[j];
+            const float upper = tiles[s][t].sums[j], lower = tiles[s + HALF][t].sums[j];
             tiles[s][t].sums[j] = is_asked ? lower : upper;
-            tiles[s + A_TILES / 2][t].sums[j] = is_asked ? upper : lower;
+            tiles[s + HALF][t].sums[j] = is_asked ? upper : lower;
         }
     }
 

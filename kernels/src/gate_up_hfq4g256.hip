@@ -1,4 +1,4 @@
-// y = silu(gate x) * (up x). A batch has the same AT_ONCE / 2 rows of both matrices. gemv.h has the layout.
+// y = silu(gate x) * (up x). A batch has the same AT_ONCE / 2 rows of both matrices. gemv.h leads to the layouts.
 #include "gemv.h"
 
 GEMV gate_up_hfq4g256(const Hfq4Group* __restrict__ gate, const Hfq4Group* __restrict__ up, const float* __restrict__ x,

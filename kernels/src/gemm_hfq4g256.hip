@@ -11,7 +11,7 @@ constexpr int LAYER = WAVES_ACROSS * LANES, THREADS = WAVES_DEEP * LAYER, WAVE_R
 constexpr int STRIDE = WAVES_DEEP * Unit::STEP;  // chunks from a wave's step to its next
 constexpr int PANELS = 256 / DEPTH;              // of X, in a group
 constexpr int UNROLLED = Unit::STEP > 1 ? CHUNKS : 1;
-static_assert(PANELS % STAGES == 0 && WAVES_DEEP <= 2);
+static_assert(WAVES_DEEP == 1 || (THREADS & (THREADS - 1)) == 0);
 static_assert(EARLY_STEPS <= 1);  // the steps of a turn that start before the next panel is asked for
 using Two = Pack<unsigned, 2>;
 
@@ -71,18 +71,25 @@ __device__ inline Chunk dequantise(unsigned word, Two head) {
     return weights;
 }
 
-// Each of two layers gives the other half of its sums, through the LDS that the pipelines are done with. Afterwards the
-// upper half of a wave's product has the whole sums of its layer's half of the batch.
-template <int Batch>
-__device__ inline void join_layers(Product<Batch, WAVE_ROWS>& product, int layer) {
-    static_assert(sizeof(float) * Batch * ROWS <= sizeof(Shared<Batch>) && Batch / 2 % Unit::A_ROWS == 0);
-    float* own = reinterpret_cast<float*>(lds) + threadIdx.x;
-    const float* other = reinterpret_cast<float*>(lds) + (threadIdx.x + LAYER) % THREADS;
-    product.swap_halves(layer);
-    sync_lds();
-    product.template each<Batch / 2, Batch>([&](int, int, float sum) { *own = sum, own += THREADS; });
-    sync_lds();
-    product.template each<0, Batch / 2>([&](int, int, float& sum) { sum += *other, other += THREADS; });
+// Adds up the layers, through the LDS that the pipelines are done with. In each round, two layers give each other half
+// of the sums that they still have. Returns the row of the batch from which the top of the product has the whole sums.
+template <int Distance = 1, int Batch>
+__device__ inline int join_layers(Product<Batch, WAVE_ROWS>& product, int layer) {
+    if constexpr (Distance < WAVES_DEEP) {
+        constexpr int HALF = Batch / Distance / 2;
+        static_assert(sizeof(float) * WAVES_DEEP * HALF * ROWS <= sizeof(Shared<Batch>) && HALF % Unit::A_ROWS == 0);
+        const bool is_lower = layer & Distance;
+        float* own = reinterpret_cast<float*>(lds) + threadIdx.x;
+        const float* other = reinterpret_cast<float*>(lds) + (threadIdx.x ^ Distance * LAYER);
+        product.template swap_halves<2 * HALF>(is_lower);
+        sync_lds();
+        product.template each<HALF, 2 * HALF>([&](int, int, float sum) { *own = sum, own += THREADS; });
+        sync_lds();
+        product.template each<0, HALF>([&](int, int, float& sum) { sum += *other, other += THREADS; });
+        return is_lower * HALF + join_layers<2 * Distance>(product, layer);
+    } else {
+        return 0;
+    }
 }
 
 template <int Batch>
@@ -96,23 +103,28 @@ __device__ __forceinline__ void multiply(const Two* a, const Chunk* x, float* y,
     Panel<Batch, THREADS> panel(x, top, batch, k);
     panel.begin(shared.x[0], 32 * blockIdx.z);
     close_turn();
-#pragma unroll
-    for (int i = 1; i < AHEAD; ++i) {
-        panel.advance(shared.x[i - LAG], 32 * blockIdx.z + i * CHUNKS, true);
+    // Asks for a panel. Its number counts from a group's first, and on into the block's later groups.
+    const auto advance = [&](Stage<Batch>& spare, int group, int number) {
+        const int own_group = group + number / PANELS * slices, first = 32 * own_group + number % PANELS * CHUNKS;
+        // Loads to registers are made in vain, because AMD's compiler would put off the products beyond a branch.
+        const bool exists = number < PANELS || own_group < groups;
+        panel.advance(spare, exists || !LAG ? first : 0, exists || LAG);
         close_turn();
-    }
+    };
+#pragma unroll
+    for (int i = 1; i < AHEAD; ++i) advance(shared.x[i - LAG], blockIdx.z, i);
 
     Product<Batch, WAVE_ROWS> product;
+    unsigned first_stage = 0;  // of this group's panels
 #pragma unroll 1
     for (int group = blockIdx.z, half = 0; group < groups; group += slices, half ^= 1) {
-        const bool is_last = group + slices >= groups;
         weights.stash(shared.a[half]);
-        if (!is_last) weights.fetch(group + slices);
+        if (group + slices < groups) weights.fetch(group + slices);
         Two heads[product.B_SLOTS];
 #pragma unroll
         for (int p = 0; p < PANELS; ++p) {
             const auto read_x = [&](Place tile, Place own) {
-                return *shared.x[p % STAGES].find(tile, {own.row, own.chunk + layer * Unit::STEP});
+                return *shared.x[(first_stage + p) % STAGES].find(tile, {own.row, own.chunk + layer * Unit::STEP});
             };
             const auto read_a = [&](Place tile, Place own, int slot) {
                 const Two* const row = shared.a[half][tile.row] + (wave_left + own.row) * PITCH;
@@ -122,17 +134,13 @@ __device__ __forceinline__ void multiply(const Two* a, const Chunk* x, float* y,
             };
             await_turn();
             if (EARLY_STEPS) product.add(0, read_x, read_a);
-            const int later = p + AHEAD, first = 32 * (group + later / PANELS * slices) + later % PANELS * CHUNKS;
-            // Loads to registers are made in vain, because AMD's compiler would put off the products beyond a branch.
-            const bool exists = later < PANELS || !is_last;
-            panel.advance(shared.x[(p + STAGES - 1) % STAGES], exists || !LAG ? first : 0, exists || LAG);
-            close_turn();
+            advance(shared.x[(first_stage + p + STAGES - 1) % STAGES], group, p + AHEAD);
 #pragma unroll UNROLLED
             for (int chunk = EARLY_STEPS * STRIDE; chunk < CHUNKS; chunk += STRIDE) product.add(chunk, read_x, read_a);
         }
+        if constexpr (PANELS % STAGES) first_stage = (first_stage + PANELS) % STAGES;
     }
-    if constexpr (WAVES_DEEP > 1) join_layers(product, layer);
-    const int wave_top = top + layer * (Batch / 2);
+    const int wave_top = top + join_layers(product, layer);
     y += ((size_t)blockIdx.z * batch + wave_top) * m + left + wave_left;
     product.template store<Batch / WAVES_DEEP>(y, m, batch - wave_top, m - left - wave_left);
 }

@@ -1,4 +1,4 @@
-// y = A x, or with RESIDUAL y += A x. gemv.h has the layout.
+// y = A x, or with RESIDUAL y += A x. gemv.h leads to the layouts.
 #include "gemv.h"
 
 GEMV gemv_hfq4g256(const Hfq4Group* __restrict__ a, const float* __restrict__ x, float* __restrict__ y, int m, int k) {

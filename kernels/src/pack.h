@@ -46,6 +46,16 @@ __device__ inline void sync_lds() {
 #endif
 }
 
+// Orders the accesses to LDS among the lanes of one wave.
+__device__ inline void sync_wave() {
+#ifdef __HIP_PLATFORM_NVIDIA__
+    __syncwarp();
+#else
+    __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "wavefront");
+    __builtin_amdgcn_wave_barrier();
+#endif
+}
+
 // Hides where a value came from, so that the compiler keeps it in a register and does not work it out again.
 __device__ inline unsigned pin(unsigned value) {
 #ifdef __HIP_PLATFORM_NVIDIA__

@@ -1,4 +1,4 @@
-// Three products with the same x in one launch. A batch's rows are all of one matrix. gemv.h has the layout.
+// Three products with the same x in one launch. A batch's rows are all of one matrix. gemv.h leads to the layouts.
 #include "gemv.h"
 
 GEMV qkv_hfq4g256(const Hfq4Group* __restrict__ wq, const Hfq4Group* __restrict__ wk, const Hfq4Group* __restrict__ wv,

@@ -54,6 +54,7 @@ def test_no_route_spills(library, arch):
         ("gfx906", "gemm_hfq4g256", "dot2", ["v_dot2_f32_f16"]),
         ("gfx1030", "gemm_hfq4g256", "dot2", ["v_dot2c?_f32_f16"]),
         ("gfx942", "gemv_hfq4g256", "wave64", ["v_dot4c?_i32_i8", "global_load_dwordx2", WIDE_LOAD]),
+        ("gfx942", "gemv_hfq4g256", "mfma", ["v_mfma_i32_16x16x32_i8", WIDE_LOAD, "ds_write_b128"]),
         ("gfx1201", "gemv_hfq4g256", "prefetch", ["s_prefetch_data", "v_dot4_i32_iu8", "global_load_b64"]),
         ("gfx1010", "gemv_hfq4g256", "base", ["v_cvt_f32_ubyte3"]),
         ("gfx1100", "gemm_f16", "wmma_gfx11", ["v_wmma_f32_16x16x16_f16", WIDE_LOAD, "ds_store_b128", "ds_load_b128"]),
@@ -159,13 +160,14 @@ def test_attention_takes_scores_far_beyond_f16(module):
 
 
 @pytest.mark.parametrize("scale", [0, 2.0**-60, 1, 2.0**60])
-def test_whole_number_products_take_any_scale_and_a_large_outlier(module, scale):
+@pytest.mark.parametrize("variant", ["wave64", "mfma"])
+def test_whole_number_products_take_any_scale_and_a_large_outlier(module, scale, variant):
     rng = np.random.default_rng(0)
-    a, x = reference("random_hfq4g256")(rng, 9, 768), rng.standard_normal(768, "f4")
+    a, x = reference("random_hfq4g256")(rng, 9, 1024), rng.standard_normal(1024, "f4")
     x[:256], x[300] = np.nextafter(np.float32(2), 0), 1000  # the first group gives the largest sums that there are
     a[0, 8:136] = 255
-    module.gemv_hfq4g256(a, x * scale, y := np.empty(9, "f4"), k=768, device="emulated:gfx942")
-    expected = reference("gemv_hfq4g256")(a, x, 9, 768)["y"] * scale
+    module.gemv_hfq4g256(a, x * scale, y := np.empty(9, "f4"), variant=variant, device="emulated:gfx942")
+    expected = reference("gemv_hfq4g256")(a, x, 9, 1024)["y"] * scale
     np.testing.assert_allclose(y, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
 
 
@@ -178,12 +180,14 @@ def test_a_block_takes_several_tiles_of_the_8_bit_cache(module, arch, dim):
     np.testing.assert_allclose(y, reference("attention_q8")(query, **cache)["y"], atol=2e-3)
 
 
-@pytest.mark.parametrize("arch", ["gfx1201", "gfx942"])
-def test_a_teams_ring_is_refilled_from_all_three_matrices(module, arch):
+@pytest.mark.parametrize(
+    ("arch", "variant", "k"), [("gfx1201", "base", 256), ("gfx942", "base", 256), ("gfx942", "mfma", 3072)]
+)
+def test_a_block_goes_through_many_batches_of_all_three_matrices(module, arch, variant, k):
     rng = np.random.default_rng(0)
-    weights, (x, weight) = reference("qkv_weights")(rng, 603, 301, 256), rng.standard_normal((2, 256), "f4")
+    weights, (x, weight) = reference("qkv_weights")(rng, 603, 301, k), rng.standard_normal((2, k), "f4")
     outputs = {name: np.empty(rows, "f4") for name, rows in (("query", 603), ("key", 301), ("value", 301))}
-    module.rmsnorm_qkv_hfq4g256(**weights, x=x, weight=weight, **outputs, device=f"emulated:{arch}")
+    module.rmsnorm_qkv_hfq4g256(**weights, x=x, weight=weight, **outputs, variant=variant, device=f"emulated:{arch}")
     for name, expected in reference("rmsnorm_qkv_hfq4g256")(**weights, x=x, weight=weight, eps=1e-5).items():
         np.testing.assert_allclose(outputs[name], expected, atol=2e-5)
 

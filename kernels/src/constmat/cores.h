@@ -1,6 +1,7 @@
 // A wave's tile of C on the matrix cores: ROWS x WIDTH PACKS, from DEPTH rows of B at each step. A pack is the WIDTH
 // columns that make 16 bytes. A lane feeds one pack from row `depth` of each four, and gets one pack in HELD rows of C.
 // In one step, a Fragment is a lane's values of A, and an Operand is its values of B. F64 says which type Real is.
+// `read_operand` calls read(0) for the lane's pack in the step's first four rows, and read(4) for that in the next.
 #pragma once
 #include "columns.h"
 
@@ -20,7 +21,8 @@ struct Tile {
 #if F64
 using Fragment = Pack<double, 1>;
 using Operand = Columns;
-__device__ inline Operand read_operand(const Columns* b, int) { return *b; }
+template <class Read>
+__device__ inline Operand read_operand(Read read) { return read(0); }
 
 __device__ inline void add_step(Tile& tile, Fragment a, const Operand& b) {
     auto& [even, odd] = tile.sums;
@@ -42,8 +44,9 @@ __device__ inline Parts split(float value) {
 using Fragment = Pack<float, 2>;
 using Operand = Pack<Parts, 8>;
 
-__device__ inline Operand read_operand(const Columns* b, int pitch) {
-    const Columns rows[2] = {b[0], b[4 * pitch]};
+template <class Read>
+__device__ inline Operand read_operand(Read read) {
+    const Columns rows[2] = {read(0), read(4)};
     Operand parts;
 #pragma unroll
     for (int i = 0; i < 8; ++i) parts[i] = split(rows[i / 2 % 2][i / 4 * 2 + i % 2]);
@@ -90,7 +93,8 @@ struct Tile {
 
 using Fragment = Pack<Real, 1>;
 using Operand = Columns;
-__device__ inline Operand read_operand(const Columns* b, int) { return *b; }
+template <class Read>
+__device__ inline Operand read_operand(Read read) { return read(0); }
 
 __device__ inline void add_step(Tile& tile, Fragment a, const Operand& b) {
 #if F64

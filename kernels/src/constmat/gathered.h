@@ -15,12 +15,8 @@ multiply(ARGUMENTS, const Fragment* __restrict__ a, const int* __restrict__ rows
     sources += 4 * wave.part + Tile::depth();
 #pragma unroll
     for (int slot = 0; slot < SLOTS; ++slot) {
-        Places places;
-#pragma unroll
-        for (int j = 0; j < Tile::HELD; ++j)
-            places[j] = rows[(slot * SPLIT + wave.part) * Tile::ROWS + Tile::out_row(j)];
         Output<WIDE> output;
-        output.open(wave, places, 0, left, c, n, ldc);
+        output.open(wave, wave.read_places(rows, slot), 0, left, c, n, ldc);
 #pragma unroll
         for (int step = 0; step < lengths[slot]; ++step, a += SPLIT * Tile::LANES, sources += 4 * SPLIT)
             output.add(*a, lds + *sources * PITCH + wave.pack(0));

@@ -1,23 +1,44 @@
-// For an A that is too large for registers, and too large to wait for. A wave keeps the sums of all its slots, and the
-// block goes through many strips of columns. Both A and B come through LDS in panels of K_BLOCK steps: while one is
-// multiplied, the next STAGES - 1 are on their way, also from one strip to the next.
+// For an A that is too large for registers, and too large to wait for. A is cut into BANDS of rows, and a band takes
+// only the rows of B that it uses. A job is one band times one strip of columns, and a wave keeps all of its sums. The
+// blocks take the jobs in turn, so neighbours share a strip in the cache. Both A and B come through LDS in panels of
+// K_BLOCK steps: while one is multiplied, the next STAGES - 1 are on their way, also from one job to the next.
 //
-// Here `a` is [block of the SPREAD][step][slot][part of the block][lane], padded to whole panels. With SKIPS the loop
-// over the panels is unrolled, and leaves out what is not USED.
+// With two HALVES, A is folded as constmat/mirror.py says, and the waves make the sums and differences of B and of C.
+//
+// Band i has the panels from starts[i] to starts[i + 1], and `a` has the Factors of each. `sources` is
+// [panel][half][row]: the row of B. `targets` is [band][slot][half][part][row of the tile]: the row of C, or -1.
+// `signs` is the same without the halves. M and K are the most rows and columns that a half of a band has.
 #pragma once
 #include "tile.h"
 
-constexpr int PANELS = (STEPS + K_BLOCK - 1) / K_BLOCK, PANEL_ROWS = K_BLOCK * Tile::DEPTH;
-constexpr int UNROLLED = SKIPS ? PANELS : 1;
+constexpr int PANEL_ROWS = K_BLOCK * Tile::DEPTH, STRIP = WIDTH * BLOCK_PACKS;
 
-struct Panel {
-    Columns b[PANEL_ROWS * PITCH];
-    Fragment a[K_BLOCK][SLOTS][OWN_PARTS][Tile::LANES];
+struct Factors {
+    Fragment a[K_BLOCK][HALVES][SLOTS][SPLIT][Tile::LANES];
+#if HALVES == 2
+    Real signs[PANEL_ROWS];
+#endif
 };
 
-// A panel of A on its way to LDS.
-struct Factors {
-    static constexpr int PACKS = sizeof(Panel::a) / sizeof(Columns), LOADS = (PACKS + THREADS - 1) / THREADS;
+struct Panel {
+    Columns b[HALVES * PANEL_ROWS * PITCH];
+    Factors factors;
+
+    // Returns a step of B, as a half takes it.
+    __device__ Input<WIDE> read(const Wave& wave, int step, int half) const {
+        const int row = step * Tile::DEPTH + Tile::depth();
+        const Columns* const own = b + row * PITCH + wave.pack(0);
+#if HALVES == 2
+        return {own, own + PANEL_ROWS * PITCH, factors.signs + row, Real(half ? -1 : 1)};
+#else
+        return {own};
+#endif
+    }
+};
+
+// A panel's Factors on their way to LDS.
+struct FactorTransfers {
+    static constexpr int PACKS = sizeof(Factors) / sizeof(Columns), LOADS = (PACKS + THREADS - 1) / THREADS;
     Transfer transfers[LOADS];
 
     // Calls visit(transfer, its place in LDS, its index in the panel) for each of this thread's packs.
@@ -26,11 +47,11 @@ struct Factors {
 #pragma unroll
         for (int i = 0; i < LOADS; ++i)
             if (const int index = i * THREADS + thread_index(); (i + 1) * THREADS <= PACKS || index < PACKS)
-                visit(transfers[i], reinterpret_cast<Columns*>(panel.a) + index, index);
+                visit(transfers[i], reinterpret_cast<Columns*>(&panel.factors) + index, index);
     }
 
     __device__ void start(Panel& panel, const Real* a, int number) {
-        a += (blockIdx.x % SPREAD * PANELS + number) * PACKS * WIDTH;
+        a += number * PACKS * WIDTH;
         each(panel, [&](Transfer& transfer, Columns* to, int index) { transfer.start(to, a + index * WIDTH, true); });
     }
 
@@ -39,46 +60,66 @@ struct Factors {
     }
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS) multiply(ARGUMENTS, const Real* __restrict__ a) {
+// One of a block's jobs, with its panels that are still to come.
+struct Job {
+    unsigned number;
+    int panel, end;
+
+    __device__ Job(unsigned number, const int* starts)
+        : number(number), panel(starts[number % BANDS]), end(starts[number % BANDS + 1]) {}
+    __device__ size_t left() const { return (size_t)(number / BANDS) * STRIP; }
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
+multiply(ARGUMENTS, const Real* __restrict__ a, const int* __restrict__ starts, const int* __restrict__ sources,
+         const int* __restrict__ targets, const Real* __restrict__ signs) {
     Panel* const panels = reinterpret_cast<Panel*>(lds);
     const Wave wave;
-    const size_t stride = gridDim.x / SPREAD * WIDTH * BLOCK_PACKS;
-    size_t left = blockIdx.x / SPREAD * WIDTH * BLOCK_PACKS;
-    Factors factors;
-    Rows<PANEL_ROWS> rows;
-    // Asks for a panel, whose number goes on counting into later strips.
-    const auto fetch = [&](Panel& panel, unsigned number) {
-        const size_t start = left + number / PANELS * stride;
-        if (start >= n) return end_batch();
-        factors.start(panel, a, number % PANELS);
-        rows.start(panel.b, b, number % PANELS * PANEL_ROWS, start, n, ldb);
+    FactorTransfers factors;
+    Rows<HALVES * PANEL_ROWS> inputs;
+    Job asked(blockIdx.x, starts);
+    const auto fetch_next = [&](Panel& panel) {
+        if (asked.left() >= n) return end_batch();
+        const int* const own = sources + asked.panel * HALVES * PANEL_ROWS;
+        factors.start(panel, a, asked.panel);
+        inputs.start(panel.b, b, asked.left(), n, ldb, [&](int row) { return own[row]; });
+        if (++asked.panel == asked.end) asked = Job(asked.number + gridDim.x, starts);
     };
 #pragma unroll
-    for (int i = 0; i < STAGES - 1; ++i) fetch(panels[i], i);
+    for (int i = 0; i < STAGES - 1; ++i) fetch_next(panels[i]);
 
-    for (unsigned place = 0; left < n; left += stride) {
-        Output<WIDE> outputs[SLOTS];
-#pragma unroll UNROLLED
-        for (int number = 0; number < PANELS; ++number, place = (place + 1) % STAGES) {
+    unsigned place = 0;
+    for (Job job(blockIdx.x, starts); job.left() < n; job = Job(job.number + gridDim.x, starts)) {
+        Output<WIDE> outputs[SLOTS * HALVES];
+#pragma unroll 1
+        do {
             Panel& panel = panels[place];
             factors.finish(panel);
-            rows.finish(panel.b, number * PANEL_ROWS);
+            inputs.finish(panel.b);
             await_batches<STAGES - 2>();
-            fetch(panels[(place + STAGES - 1) % STAGES], number + STAGES - 1);
+            fetch_next(panels[(place + STAGES - 1) % STAGES]);
 #pragma unroll
-            for (int step = 0; step < K_BLOCK; ++step) {
-                const Input<WIDE> input(panel.b + (step * Tile::DEPTH + Tile::depth()) * PITCH + wave.pack(0));
+            for (int turn = 0; turn < K_BLOCK * HALVES; ++turn) {
+                const int step = turn / HALVES, half = turn % HALVES;
+                const Input<WIDE> input = panel.read(wave, step, half);
 #pragma unroll
                 for (int i = 0; i < SLOTS; ++i)
-                    if (!SKIPS || is_used(i, number * K_BLOCK + step))
-                        outputs[i].add(panel.a[step][i][wave.part % OWN_PARTS][threadIdx.x], input);
+                    outputs[i * HALVES + half].add(panel.factors.a[step][half][i][wave.part][threadIdx.x], input);
             }
-        }
-        outputs[0].open(wave, wave.places(0), 0, left, c, n, ldc);
+            place = (place + 1) % STAGES;
+        } while (++job.panel < job.end);
+
+        const int first_slot = job.number % BANDS * SLOTS;
+        const auto open = [&](int i) {
+            outputs[i].open(wave, wave.read_places(targets, first_slot * HALVES + i), 0, job.left(), c, n, ldc);
+        };
+        open(0);
 #pragma unroll
-        for (int i = 0; i < SLOTS; ++i) {
-            if (i + 1 < SLOTS) outputs[i + 1].open(wave, wave.places(i + 1), 0, left, c, n, ldc);
-            outputs[i].close(c, n, ldc);
+        for (int i = 0; i < SLOTS * HALVES; ++i) {
+            if (i + 1 < SLOTS * HALVES) open(i + 1);
+            if (HALVES == 2 && i % 2 == 0) outputs[i].unfold(outputs[i + 1]);
+            if (i % HALVES == 0) outputs[i].close(c, n, ldc);
+            else outputs[i].close<true>(c, n, ldc, signs + ((first_slot + i / 2) * SPLIT + wave.part) * Tile::ROWS);
         }
     }
 }

@@ -38,6 +38,13 @@ struct Wave {
         }
         return rows;
     }
+    // The same from a table, which is [slot][part][row of the tile].
+    __device__ Places read_places(const int* table, int slot) const {
+        Places rows;
+#pragma unroll
+        for (int j = 0; j < Tile::HELD; ++j) rows[j] = table[(slot * SPLIT + part) * Tile::ROWS + Tile::out_row(j)];
+        return rows;
+    }
 };
 
 // Columns past the end repeat the last pack, and are not stored.
@@ -50,7 +57,18 @@ struct Input {
 
     __device__ Input(const Columns* b) {
 #pragma unroll
-        for (int i = 0; i < Count; ++i) operands[i] = read_operand(b + i * Tile::PACKS, PITCH);
+        for (int i = 0; i < Count; ++i)
+            operands[i] = read_operand([&](int row) { return b[row * PITCH + i * Tile::PACKS]; });
+    }
+
+    // The same, plus or minus the rows that are `partners` of those, each times its sign.
+    __device__ Input(const Columns* b, const Columns* partners, const Real* signs, Real factor) {
+#pragma unroll
+        for (int i = 0; i < Count; ++i)
+            operands[i] = read_operand([&](int row) {
+                const int at = row * PITCH + i * Tile::PACKS;
+                return b[at] + factor * signs[row] * partners[at];
+            });
     }
 };
 
@@ -79,7 +97,21 @@ struct Output {
         for (int i = 0; i < Count; ++i) add_step(tiles[i], a, b.operands[i]);
     }
 
-    __device__ void close(Real* c, int n, int ldc) const {
+    // Takes the sums of two halves, and leaves their sum here and their difference in `odd`.
+    __device__ void unfold(Output& odd) {
+#pragma unroll
+        for (int i = 0; i < Count; ++i)
+            for (int w = 0; w < WIDTH; ++w)
+                for (int j = 0; j < Tile::HELD; ++j) {
+                    const Real first = tiles[i].sums[w][j], second = odd.tiles[i].sums[w][j];
+                    tiles[i].sums[w][j] = first + second;
+                    odd.tiles[i].sums[w][j] = first - second;
+                }
+    }
+
+    // With Signed, `signs` has a factor for each row of the tile.
+    template <bool Signed = false>
+    __device__ void close(Real* c, int n, int ldc, const Real* signs = nullptr) const {
 #pragma unroll
         for (int j = 0; j < Tile::HELD; ++j)
 #pragma unroll
@@ -87,6 +119,7 @@ struct Output {
                 Columns sums;
 #pragma unroll
                 for (int w = 0; w < WIDTH; ++w) sums[w] = tiles[i].sum(w, j);
+                if constexpr (Signed) sums = signs[Tile::out_row(j)] * sums;
                 if (const unsigned column = start + WIDTH * i * Tile::PACKS; rows[j] >= 0 && column < n)
                     store(c + (long long)rows[j] * ldc + column, old[i][j] + sums);
             }
@@ -97,43 +130,43 @@ __device__ inline unsigned thread_index() {
     return (threadIdx.z * OWN_PARTS + threadIdx.y) * Tile::LANES + threadIdx.x;
 }
 
-// Some rows of B, for the block's columns, on their way to LDS. Rows past the end are zeros.
-template <int Count>
+// Some rows of B, for the block's columns, on their way to LDS. Those after the first Read are zeros.
+template <int Count, int Read = Count>
 struct Rows {
     static constexpr int AT_ONCE = THREADS / BLOCK_PACKS, LOADS = (Count + AT_ONCE - 1) / AT_ONCE;
     const int pack = thread_index() % BLOCK_PACKS, top = thread_index() / BLOCK_PACKS;
     Transfer transfers[LOADS];
 
-    // Calls visit(transfer, row) for each of this thread's rows.
+    // Calls visit(transfer, row, whether it is read) for each of this thread's rows.
     template <class Visit>
     __device__ void each(Visit visit) {
         if (THREADS % BLOCK_PACKS && top >= AT_ONCE) return;
 #pragma unroll
         for (int i = 0; i < LOADS; ++i)
-            if ((i + 1) * AT_ONCE <= Count || i * AT_ONCE + top < Count) visit(transfers[i], i * AT_ONCE + top);
+            if (const int row = i * AT_ONCE + top; (i + 1) * AT_ONCE <= Count || row < Count)
+                visit(transfers[i], row, Count <= Read || row < Read);
     }
 
-    // Asks for the rows from `first` on, and the columns from `left` on.
-    __device__ void start(Columns* to, const Real* b, int first, unsigned left, int n, int ldb) {
+    // Asks for the columns from `left` on. find_source(row) returns the row of B that goes there.
+    template <class FindSource>
+    __device__ void start(Columns* to, const Real* b, unsigned left, int n, int ldb, FindSource find_source) {
         __builtin_assume(top >= 0 && top <= AT_ONCE);
         b += clamped(left + WIDTH * pack, n);
-        each([&](Transfer& transfer, int row) {
-            const bool real = first + Count <= K || first + row < K;
-            transfer.start(to + row * PITCH + pack, b + (long long)(real ? first + row : 0) * ldb, real);
+        each([&](Transfer& transfer, int row, bool is_read) {
+            transfer.start(to + row * PITCH + pack, b + (long long)(is_read ? find_source(row) : 0) * ldb, is_read);
         });
         end_batch();
     }
 
-    __device__ void finish(Columns* to, int first) {
-        each([&](Transfer& transfer, int row) {
-            transfer.finish(to + row * PITCH + pack, first + Count <= K || first + row < K);
-        });
+    __device__ void finish(Columns* to) {
+        each([&](Transfer& transfer, int row, bool is_read) { transfer.finish(to + row * PITCH + pack, is_read); });
     }
 };
 
+// Brings all K rows of B to LDS, and zeros after them up to Count.
 template <int Count>
 __device__ inline void stage_rows(Columns* to, const Real* b, unsigned left, int n, int ldb) {
-    Rows<Count> rows;
-    rows.start(to, b, 0, left, n, ldb);
-    rows.finish(to, 0);
+    Rows<Count, K> rows;
+    rows.start(to, b, left, n, ldb, [](int row) { return row; });
+    rows.finish(to);
 }
