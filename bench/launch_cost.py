@@ -180,7 +180,7 @@ def time_tokens(modules: dict[str, Any], model: Model) -> None:
         model.step(modules[""], middle)
     model.x.zero_()
     graph.replay()
-    torch.testing.assert_close(model.x, expected)
+    torch.testing.assert_close(model.x, expected, rtol=0, atol=1e-3)  # two checkouts may round differently
     runs["token, as a graph"] = lambda position: graph.replay()
     bound: list[Callable[[], None]] = []
     model.step(StandIn(lambda *call, **keys: bound.append(modules[""].bind(*call, **keys))), middle)

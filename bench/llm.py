@@ -19,12 +19,14 @@ sys.path.append(str(on_gpu.REPOSITORY))
 import dispatch
 
 FOOTPRINT = 400e6
+LEAST_CALLS = 40  # in a graph, whose own start takes microseconds
 Row = dict[str, Any]
 
 
 def timed(**contenders: list[on_gpu.Run]) -> dict[str, float]:
-    times = on_gpu.side_by_side({name: on_gpu.graph_of(calls) for name, calls in contenders.items()}, rounds=9)
-    return {name: time / len(contenders[name]) for name, time in times.items()}
+    laps = {name: calls * -(-LEAST_CALLS // len(calls)) for name, calls in contenders.items()}
+    times = on_gpu.side_by_side({name: on_gpu.graph_of(calls) for name, calls in laps.items()}, rounds=9)
+    return {name: time / len(laps[name]) for name, time in times.items()}
 
 
 def copies(tensor: Any) -> list[Any]:
