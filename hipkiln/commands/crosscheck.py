@@ -2,14 +2,11 @@
 
 import argparse
 from collections import Counter
-from pathlib import Path
 
-from hipkiln.commands import output, streams
+from hipkiln.commands import output
+from hipkiln.commands.sessions import open_session
 from hipkiln.console.output import say
-from hipkiln.core import cancellation, files, settings
-from hipkiln.project.project import load_project
 from hipkiln.results.model import Status
-from hipkiln.spec.load import find_root
 
 _WORDS = {Status.PASSED: "agrees", Status.FAILED: "differs", Status.BLOCKED: "blocked"}
 
@@ -20,17 +17,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from hipkiln.pipeline.crosscheck import crosscheck
-    from hipkiln.pipeline.session import Session
 
-    cancellation.handle_signals()
-    root = find_root(Path.cwd())
     rows = []
     counts: Counter[Status] = Counter()
-    with (
-        streams.diverted(options.json),
-        files.lock_project(root),
-        Session(load_project(root), settings.current(), uses_cluster=False) as session,
-    ):
+    with open_session(options) as session:
         for unit, gpu, outcome in crosscheck(session, options.kernels):
             word, detail = _WORDS[outcome.status], "\n".join(map(str, outcome.explanations))
             counts[outcome.status] += 1

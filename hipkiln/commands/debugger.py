@@ -3,13 +3,9 @@
 import argparse
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-from hipkiln.commands import streams
-from hipkiln.core import cancellation, files, settings
-from hipkiln.project.project import load_project
-from hipkiln.spec.load import find_root
+from hipkiln.commands.sessions import open_session
 
 if TYPE_CHECKING:
     from hipkiln.pipeline.debug import Debugger
@@ -23,13 +19,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 @contextmanager
 def open_debugger(options: argparse.Namespace) -> Iterator["Debugger"]:
     from hipkiln.pipeline.debug import Debugger
-    from hipkiln.pipeline.session import Session
 
-    cancellation.handle_signals()
-    root = find_root(Path.cwd())
-    with (
-        streams.diverted(options.json),
-        files.lock_project(root),
-        Session(load_project(root), settings.current(), uses_cluster=False) as session,
-    ):
+    with open_session(options) as session:
         yield Debugger(session, options.variant, options.case)

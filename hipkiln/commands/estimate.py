@@ -1,15 +1,12 @@
 """Estimate each variant's time at each bench shape, on a card that need not be here."""
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from hipkiln.commands import output, streams
-from hipkiln.core import cancellation, files, settings
-from hipkiln.project.project import load_project
-from hipkiln.spec.load import find_root
+from hipkiln.commands import output
+from hipkiln.commands.sessions import open_session
 from hipkiln.timemodel import cards
 
 if TYPE_CHECKING:
@@ -28,19 +25,12 @@ def run(options: argparse.Namespace) -> int:
     from hipkiln.console.estimate import describe_estimates
     from hipkiln.estimates.jobs import Estimate
     from hipkiln.pipeline.estimate import estimate
-    from hipkiln.pipeline.session import Session
 
     if options.cards:
         known = list(cards.list_cards().values())
         output.show(options, {"cards": msgspec.to_builtins(known)}, map(_describe_card, known))
         return 0
-    cancellation.handle_signals()
-    root = find_root(Path.cwd())
-    with (
-        streams.diverted(options.json),
-        files.lock_project(root),
-        Session(load_project(root), settings.current(), uses_cluster=False) as session,
-    ):
+    with open_session(options) as session:
         rows = estimate(session, options.kernel, options.card, options.arch)
     results, skipped = [], []
     for row in rows:

@@ -1,15 +1,12 @@
 """Plant faults in each variant's machine code, and list those that its cases do not notice."""
 
 import argparse
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hipkiln.commands import output, streams
+from hipkiln.commands import output
+from hipkiln.commands.sessions import open_session
 from hipkiln.console.output import say
-from hipkiln.core import cancellation, files, settings
 from hipkiln.errors import KilnError
-from hipkiln.project.project import load_project
-from hipkiln.spec.load import find_root
 
 if TYPE_CHECKING:
     from hipkiln.pipeline.mutate import MutatedUnit
@@ -24,18 +21,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     from hipkiln.console.mutation import describe_unit, summarize
     from hipkiln.pipeline.mutate import mutate
-    from hipkiln.pipeline.session import Session
 
     if options.faults < 1:
         raise KilnError(f"--faults must be at least 1, not {options.faults}")
-    cancellation.handle_signals()
-    root = find_root(Path.cwd())
     units = []
-    with (
-        streams.diverted(options.json),
-        files.lock_project(root),
-        Session(load_project(root), settings.current(), uses_cluster=False) as session,
-    ):
+    with open_session(options) as session:
         for mutated in mutate(session, options.kernels, options.arch, options.faults):
             units.append(mutated)
             say("\n".join(describe_unit(mutated)))
