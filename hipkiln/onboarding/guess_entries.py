@@ -93,10 +93,11 @@ def _make_subject(
     variants = []
     for name, function in reversed(name_variants(entry).items()):
         text = (files.read(root / function.file.path) or b"").decode("utf-8-sig", "replace")
-        if builds := _list_builds(compiler, function):
-            variants.append(
-                Variant(name, builds, hints.read_hints(function.name, text, function.file.code, host_code, integers))
-            )
+        builds = _list_builds(compiler, function)
+        if emulated := [build for build in builds if _is_emulated(build.arch)]:
+            found = hints.read_hints(function.name, text, function.file.code, host_code, integers)
+            max_block = min([found.max_block, *(build.max_block for build in builds if build not in emulated)])
+            variants.append(Variant(name, emulated, found._replace(max_block=max_block)))
     if not variants:
         return None
     variants.sort(key=lambda variant: variant.builds[0].arch not in archs)
@@ -128,17 +129,19 @@ def _make_parameter(arg: InferredArg) -> Parameter:
     )
 
 
+def _is_emulated(arch: str) -> bool:
+    chip = catalogue.find_relative(targets.split(arch)[0])
+    return bool(chip and chip.isa_generation)
+
+
 def _list_builds(compiler: ProbeCompiler, function: GlobalFunction) -> list[Build]:
-    """Return the function's code for each arch where it has a body, and that the emulator has."""
+    """Return the function's code for each arch where it has a body."""
     builds = []
     for arch, compiled in compiler.list_objects(function.file.path):
-        chip = catalogue.find_relative(targets.split(arch)[0])
-        if not chip or not chip.isa_generation:
-            continue
         try:
             info = symbols.find(function.symbol, compiled.record.kernels, compiler.find_toolchain(arch).demangler)
         except KilnError:
             continue
         if not info.is_empty:
-            builds.append(Build(arch, info.wave_size, info.symbol, compiled.data))
+            builds.append(Build(arch, info.wave_size, info.max_block, info.symbol, compiled.data))
     return builds

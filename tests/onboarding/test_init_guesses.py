@@ -46,6 +46,18 @@ def test_extents_directions_and_launches_are_formulas_of_the_scalars(guessed):
     assert guessed.kernels["a_row_a_wave"]["grid"] == "cdiv(rows, 4) if wave_size == 64 else cdiv(rows, 8)"
 
 
+def test_each_arch_gets_a_block_within_its_own_launch_bounds(guessed):
+    negate = guessed.kernels["negate"]
+    assert negate["block"] == "128 if wave_size == 64 else 512"
+    assert negate["grid"] == "cdiv(n, 128) if wave_size == 64 else cdiv(n, 512)"
+    assert "reference" in negate
+
+
+def test_a_librarys_kernel_gets_room_for_each_archs_tile_and_no_comparison(guessed):
+    assert guessed.kernels["sum_tile"]["args"]["x"] == "f32[1024]"
+    assert "reference" not in guessed.kernels["sum_tile"]
+
+
 def test_inputs_are_as_random_as_their_use_allows(guessed):
     functions = runpy.run_path(str(guessed.root / "kernels/guessed_inputs.py"))
     rng = np.random.default_rng(0)
@@ -77,7 +89,7 @@ def test_a_sibling_is_the_reference_only_if_it_computes_the_same(guessed):
 def test_a_kernel_that_no_guess_suits_keeps_its_todo(guessed):
     assert not {"guessed", "grid", "cases"} & guessed.kernels["looks_back"].keys()
     assert "# No guess ran clean: out-of-bounds read of 4 bytes at offset -4 of x" in guessed.text
-    assert "Guessed a launch and a case for 17." in guessed.said
+    assert "Guessed a launch and a case for 19." in guessed.said
 
 
 def test_a_confirmed_entry_passes_or_fails(guessed, project):

@@ -68,6 +68,7 @@ def _read_hints(name: str, text: str, code: str, host_code: tuple[str, ...], int
         has_dynamic_lds=has_dynamic_lds(code),
         reads_wave_size=bool(_WAVE_SIZE.search(code)),
         tests_arch=bool(_ARCH_MACRO.search(code)),
+        is_from_library=name not in code,
     )
 
 

@@ -1,5 +1,6 @@
 """Probe one kernel: find a launch for its most general variant, and then for its other variants and archs."""
 
+import math
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -143,6 +144,8 @@ class _Prober:
 
     def _adapt_launch(self, variant: Variant, build: Build, found: _Found) -> Launch | None:
         """Return a build's own launch, if the source may be meant to be launched differently there, and is."""
+        if build.max_block != found.build.max_block or variant.hints.is_from_library:
+            return self._search_own_launch(variant, build, found)
         has_other_waves = variant.hints.reads_wave_size and build.wave_size != found.build.wave_size
         if not has_other_waves and not variant.hints.tests_arch:
             return None
@@ -160,6 +163,19 @@ class _Prober:
             self._other_runs.append(run)
             self._incomparable = "which elements it writes depends on the wave size"
         return None
+
+    def _search_own_launch(self, variant: Variant, build: Build, found: _Found) -> Launch | None:
+        """Return the launch of a build that may be tuned for its arch. Raises Blocked if none fits its bounds."""
+        attempts = Search(Harness(build, self._parameters), variant.hints)
+        attempt = attempts.vary_block(self._call, wanted=found.attempt.run)
+        if not attempt.is_clean and not attempts.is_fault_of_kernel(attempt):
+            if math.prod(found.attempt.call.block) > build.max_block:
+                raise Blocked(f"on {build.arch}, where it takes at most {build.max_block} threads, {attempt.problem}")
+            return None
+        self._other_runs.append(attempt.run)
+        if not attempt.run.touches_same_bytes(found.attempt.run):
+            self._incomparable = "it is tuned for each arch, and takes other elements there"
+        return Sizes(attempts.harness, attempt).fit_launch()
 
     def _describe_array(self, array: Parameter, call: Call) -> ArrayGuess:
         name, fill = array.name, call.fills[array.name]

@@ -42,11 +42,14 @@ class Hints(NamedTuple):
     has_dynamic_lds: bool = False
     reads_wave_size: bool = False
     tests_arch: bool = False
+    is_from_library: bool = False  # whether the project's text never names it, as with a kernel of rocPRIM
+    max_block: int = 1024  # on the archs that the emulator lacks, which get the launch of another
 
 
 class Build(NamedTuple):
     arch: str
     wave_size: int
+    max_block: int
     symbol: str
     code: bytes
 

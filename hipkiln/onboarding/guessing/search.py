@@ -153,7 +153,8 @@ class Search:
         return is_block_sure and is_simple and all(axis.is_guarded or axis.blocks == 1 for axis in attempt.axes)
 
     def _select_allowed(self, blocks: Iterable[Dims]) -> list[Dims]:
-        return [block for block in dict.fromkeys(blocks) if 0 < math.prod(block) <= self.harness.kernel.info.max_block]
+        most = min(self.harness.kernel.info.max_block, self._hints.max_block)
+        return [block for block in dict.fromkeys(blocks) if 0 < math.prod(block) <= most]
 
     def _improve(
         self, best: Attempt, calls: Iterable[Call], is_enough: Callable[[Attempt], bool] | None = None
