@@ -39,6 +39,7 @@ def test_extents_directions_and_launches_are_formulas_of_the_scalars(guessed):
     assert (two_rows["grid"], two_rows["block"]) == ("cdiv(m, 2)", 64)
     assert (reverse["grid"], reverse["lds"]) == (1, "n * 4")
     assert guessed.kernels["amplify"]["args"] == {"rows": {"data": "f32[rows_n]", "n": "i32"}, "y": "out i8[rows_n]"}
+    assert guessed.kernels["list_rows"]["args"]["rows"].startswith("out u64[")
     assert guessed.kernels["gather"]["block"] == 96
     assert guessed.kernels["flip"]["grid"] == ["cdiv(arg4, 16)", "cdiv(arg3, 16)"]
     assert guessed.kernels["tiles_of_16"]["grid"] == ["m", "cdiv(batch, 16)"]
@@ -89,7 +90,7 @@ def test_a_sibling_is_the_reference_only_if_it_computes_the_same(guessed):
 def test_a_kernel_that_no_guess_suits_keeps_its_todo(guessed):
     assert not {"guessed", "grid", "cases"} & guessed.kernels["looks_back"].keys()
     assert "# No guess ran clean: out-of-bounds read of 4 bytes at offset -4 of x" in guessed.text
-    assert "Guessed a launch and a case for 19." in guessed.said
+    assert "Guessed a launch and a case for 20." in guessed.said
 
 
 def test_a_confirmed_entry_passes_or_fails(guessed, project):

@@ -183,8 +183,10 @@ class _Prober:
             return ArrayGuess(
                 array.dtype, "in" if array.is_const else "inout", Size(str(array.length), array.length), fill
             )
+        items = name_items(name)
+        if fill.is_table and name in self._run.writes and items not in self._run.touched:  # it only makes addresses
+            return ArrayGuess("u64", self._find_direction(array, 8), self._fit_count(name, 8), RANDOM)
         if fill.is_table:
-            items = name_items(name)
             ranges = [each[items] for each in (self._run.reads, self._run.writes) if items in each]
             item_bytes = max((int(((each[:, 1] - 1) % ITEM_BYTES).max()) + 1 for each in ranges), default=1)
             direction = "inout" if items in self._run.writes else "in"

@@ -48,3 +48,7 @@ extern "C" __global__ void amplify(Rows rows, signed char* y) {
 
 // Its host code passes the address of x[1].
 extern "C" __global__ void looks_back(const float* x, float* y) { y[threadIdx.x] = x[(int)threadIdx.x - 1]; }
+
+extern "C" __global__ void list_rows(const float* x, const float** rows, int count) {
+    if (threadIdx.x < count) rows[threadIdx.x] = x + 8 * threadIdx.x;
+}
