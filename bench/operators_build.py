@@ -31,11 +31,11 @@ POINTS = {
     "elements-pyr": "soln-pts = gauss-legendre",
 }
 SIDES = (8, 13, 20, 32, 45, 64, 84, 112, 150, 200)
-# Each folder's elements. The cost model was shaped on "high", and not on "held_out". PyFR has no pyramid of order 7.
+# Each folder's elements. The cost model was shaped on "high", and not on "held_out". PyFR's pyramids end at order 6.
 ELEMENTS = {
     "others": [*itertools.product((2, 3, 4, 5), ("Tet", "Hex", "Pri", "Pyr"))],
-    "high": [(6, kind) for kind in ("Tri", "Quad", "Tet", "Hex", "Pri", "Pyr")],
-    "held_out": [(7, kind) for kind in ("Tri", "Quad", "Tet", "Hex", "Pri")],
+    "high": [*itertools.product((6, 7), ("Tri", "Quad", "Tet", "Hex", "Pri")), (6, "Pyr")],
+    "held_out": [(8, kind) for kind in ("Tri", "Quad", "Tet", "Hex", "Pri")],
 }
 MOST_FOR_GIMMIK = 4600  # nonzeros, in "high" and "held_out": it unrolls them in each of a dozen candidates
 
