@@ -77,10 +77,10 @@ class Planner(NamedTuple):
         elif tiles * steps > FEW_TILES:
             found = [*resident, *streamed]
         elif self.problem.beta:
-            found = [*staged[:2], *resident]
+            found = [*(staged[:2] or streamed), *resident]
         else:
-            found = [*resident, *staged[: min(4 - len(resident), 3)]]
-        return found[:6] or streamed
+            found = [*resident, *(staged[: min(4 - len(resident), 3)] or streamed)]
+        return found[:6]
 
     def _make_all(self, plans: Iterable[Dense]) -> list[Variant]:
         return [dense.on_cores(self.problem, self.cores, plan) for plan in plans]
