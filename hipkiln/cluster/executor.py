@@ -62,7 +62,8 @@ class ClusterExecutor:
         if gpu and not gpu.is_remote:
             return self._local.check(function, jobs, gpu)
         objects = self._sender.pack(job.paths for job in jobs)
-        task = CheckTask(objects, self._settings.check_timeout, function, jobs)
+        remote_jobs = [job._replace(wants_sketches=True) for job in jobs]
+        task = CheckTask(objects, self._settings.check_timeout, function, remote_jobs)
         if gpu:
             confirmed = self._confirm(jobs, _unpack(self._sender.send_to_gpu(gpu, None, worker.check, task)))
             if not confirmed:
@@ -135,11 +136,11 @@ class ClusterExecutor:
         confirmed = []
         for job, outcome in zip(jobs, outcomes, strict=False):
             own = self._answers.summarize_cases(job, outcome.answers)
-            if own is None or not all(own[case].sketch.is_close(each.sketch) for case, each in outcome.answers.items()):
+            if own is None or not all(own[case].sketch.is_close(outcome.sketches[case]) for case in outcome.answers):
                 break
             if outcome.compared and self._answers.compare_again(job, outcome.compared) is None:
                 break
-            confirmed.append(outcome._replace(answers=own))
+            confirmed.append(outcome._replace(answers={case: each.digest for case, each in own.items()}))
         return confirmed
 
     def _compile_remotely(self, compiler: Compiler, job: CompileJob, use_cache: bool) -> CompiledObject | None:

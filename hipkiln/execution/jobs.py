@@ -88,6 +88,7 @@ class CheckJob(NamedTuple):
     root: Path
     paths: Mapping[str, str]  # of the objects and the constant buffers, by hash
     gpu: str | None  # None for the emulator
+    wants_sketches: bool = False  # another machine will compare its own answers with these; large cases make that slow
 
 
 class ErrorMap(NamedTuple):
@@ -120,7 +121,8 @@ class CheckOutcome(NamedTuple):
     counters: Mapping[str, int] = {}  # the emulator's, over the first draw of all cases
     is_verdict: bool = True  # false if the check itself could not be made, so that it says nothing of the kernel
     error_map: ErrorMap | None = None
-    answers: Mapping[str, AnswerSummary] = {}  # that the outcome rests on, by case
+    answers: Mapping[str, str] = {}  # the digests of those that the outcome rests on, by case
+    sketches: Mapping[str, Sketch] = {}  # of the same answers, if the job wants them
     bits: Mapping[str, CaseBits] = {}  # by case
     compared: bytes = b""  # the arrays that a `compare` function has accepted, so that it can be asked again
     coverage: Sequence[KernelCoverage] = ()  # of a pass on the emulator

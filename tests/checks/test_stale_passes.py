@@ -73,7 +73,7 @@ def test_a_recorded_pass_ends_with_another_answer_but_not_with_other_rounding(pr
 
 def sketch(dtype, values):
     request = AnswerRequest("k", [Argument("y", dtype, values.shape, direction="out")], Case({}, {}), None, None, {})
-    return reference.summarize(request, reference.Answer({}, {}, {"y": values}, None)).sketch
+    return reference.compute_sketch(request, reference.Answer({}, {}, {"y": values}, None))
 
 
 @pytest.mark.parametrize(("dtype", "noise"), [("f64", 1e-15), ("f32", 3e-7)])

@@ -82,7 +82,7 @@ class PassCache:
             list(outcome.explanations),
             dict(outcome.counters),
             outcome.error_map,
-            answers={case: summary.digest for case, summary in outcome.answers.items()},
+            answers=dict(outcome.answers),
             bits=dict(outcome.bits),
             compared=files.sha256(outcome.compared) if outcome.compared else None,
             coverage=list(outcome.coverage),

@@ -38,7 +38,8 @@ def summarize_all(requests: Sequence[AnswerRequest], root: Path) -> list[AnswerS
     for request in requests:
         try:
             with np.errstate(all="ignore"):
-                summaries.append(summarize(request, make_answer(request, root)))
+                answer = make_answer(request, root)
+                summaries.append(AnswerSummary(compute_digest(request, answer), compute_sketch(request, answer)))
         except KilnError as error:
             summaries.append(str(error))
     return summaries
@@ -97,20 +98,23 @@ def hash_values(values: Iterable[Any]) -> str:
     return result.hexdigest()[:32]
 
 
-def summarize(request: AnswerRequest, answer: Answer) -> AnswerSummary:
-    """Return the digest and the sketch of an answer."""
+def compute_digest(request: AnswerRequest, answer: Answer) -> str:
+    """Return a hash of every bit of an answer that a check can see."""
     dtypes = {argument.name: argument.dtype for argument in request.arguments}
     # The last bits of a float64 differ between machines' BLAS libraries, and no narrower output can show them.
     rounded = [
         value.astype(np.float32) if DTYPES[dtypes[name]].kind == "float" and dtypes[name] != "f64" else value
         for name, value in answer.expected.items()
     ]
+    return hash_values([*answer.inputs.values(), *rounded])
+
+
+def compute_sketch(request: AnswerRequest, answer: Answer) -> Sketch:
+    """Return a few numbers that are close for two answers which differ only in rounding."""
+    dtypes = {argument.name: argument.dtype for argument in request.arguments}
     given = [(name, answer.inputs[name]) for name in sorted(answer.custom)]
     arrays = [(dtypes[name], value) for name, value in (*given, *answer.expected.items())]
-    return AnswerSummary(
-        hash_values([*answer.inputs.values(), *rounded]),
-        _sketch(arrays, case_inputs.make_seed(request.kernel, request.case)),
-    )
+    return _sketch(arrays, case_inputs.make_seed(request.kernel, request.case))
 
 
 def _sketch(arrays: Iterable[tuple[str, Any]], seed: int) -> Sketch:

@@ -38,7 +38,8 @@ def default_rtol(output_dtype: str, input_dtypes: Iterable[str]) -> float:
 
 def find_unwritten(got: Array) -> Array:
     """Return a mask of the elements that still hold the poison."""
-    return np.asarray((got[..., None].view(np.uint8) == poison_byte(got.dtype)).all(axis=-1))
+    poison = int.from_bytes([poison_byte(got.dtype)] * got.itemsize, "little")
+    return np.asarray(got.view(f"u{got.itemsize}") == poison)
 
 
 def compute_allowed_error(
@@ -49,7 +50,8 @@ def compute_allowed_error(
     A sum that cancels is no more accurate than its terms. So the absolute part follows each element's `sensitivity`:
     how far it moves when the inputs do. One bound for the whole array would let outliers hide errors elsewhere.
     """
-    size = np.nan_to_num(np.abs(expected.astype(np.float64)), posinf=0)
+    size = np.abs(expected.astype(np.float64, copy=False))
+    size = np.where(np.isfinite(size), size, 0)
     rtol = default if tolerance.rtol is None else tolerance.rtol
     if tolerance.exact:
         return np.zeros(size.shape)
@@ -68,15 +70,15 @@ def compute_allowed_error(
 def find_right_elements(got: Array, expected: Array, allowed: Array, exact: bool) -> Array:
     """Return a mask of the elements that are within the allowed error, or have the very bits if `exact`."""
     is_integer = got.dtype.kind in "iub"
-    rounded = expected.astype(got.dtype)
-    actual, wanted = got.astype(np.float64), expected.astype(np.float64)
+    rounded = expected.astype(got.dtype, copy=False)
+    actual, wanted = got.astype(np.float64, copy=False), expected.astype(np.float64, copy=False)
     is_close = np.abs(actual - wanted) <= allowed
     if exact:
         right = got.view(f"u{got.itemsize}") == rounded.view(f"u{got.itemsize}")
     elif is_integer:  # 64 bits do not fit in a float
         right = (got == rounded) | (is_close & (allowed > 0))
     else:
-        right = is_close | (actual == rounded.astype(np.float64))
+        right = is_close | (actual == rounded.astype(np.float64, copy=False))
     if is_integer:
         return np.asarray(right)
     both_nan = np.isnan(actual) & np.isnan(wanted)

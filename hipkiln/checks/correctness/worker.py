@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from hipkiln import devices
+from hipkiln.baselines.rows import Sketch
 from hipkiln.checks.correctness import call_variant, compare_function, matrix_layouts, reference
 from hipkiln.checks.correctness.compare_function import Comparison
 from hipkiln.checks.correctness.failures import Failures
@@ -31,7 +32,7 @@ from hipkiln.core.paths import BUILD_FOLDER
 from hipkiln.devices.emulated import Emulated
 from hipkiln.errors import DeviceError, KernelFault, KilnError
 from hipkiln.execution.cases import Case
-from hipkiln.execution.jobs import AnswerRequest, AnswerSummary, CaseBits, CheckJob, CheckOutcome
+from hipkiln.execution.jobs import AnswerRequest, CaseBits, CheckJob, CheckOutcome
 from hipkiln.results.model import Status, classify_error
 from hipkiln.results.reasons import Explanation, Reason
 from hipkiln.runtime.routes import NoRoute
@@ -114,7 +115,8 @@ class _JobRun:
         self._case_count = 0  # of those that were judged or have failed, without further draws
         self._smallest: _JudgedCase | None = None
         self._counters: Counter[str] = Counter()
-        self._answers: dict[str, AnswerSummary] = {}
+        self._answers: dict[str, str] = {}
+        self._sketches: dict[str, Sketch] = {}
         self._bits: dict[str, CaseBits] = {}
         self._comparisons: list[Comparison] = []
         self._samples: list[Explanation] = []
@@ -159,7 +161,8 @@ class _JobRun:
         outcome = self._failures.make_outcome(self._case_count)
         problems = itertools.islice(self._judge.blind_spots.describe_nonfinite(), 1)
         remarks = [Reason.CANNOT_TELL.explain(problem=problem) for problem in problems]
-        outcome = outcome._replace(explanations=[*outcome.explanations, *remarks], answers=self._answers)
+        explanations = [*outcome.explanations, *remarks]
+        outcome = outcome._replace(explanations=explanations, answers=self._answers, sketches=self._sketches)
         if self._counters["matrix"] and outcome.error_map:
             return matrix_layouts.add_assumed_layout(self._job, self._kernel, self._compiled, outcome)
         return outcome
@@ -187,6 +190,7 @@ class _JobRun:
             [explanation, *compared, *waivers, *self._judge.bias.explain(), *self._samples],
             counters=dict(sorted(self._counters.items())),
             answers=self._answers,
+            sketches=self._sketches,
             bits=self._bits,
             coverage=self._device.measure_coverage() if isinstance(self._device, Emulated) else (),
             compared=compare_function.pack(self._comparisons) if self._comparisons else b"",
@@ -236,7 +240,9 @@ class _JobRun:
                     f"{request.inputs} changes {name}, which a shape or a condition uses: give it in 'cases'"
                 )
         if request.inputs or request.reference:
-            self._answers[str(case)] = reference.summarize(request, answer)
+            self._answers[str(case)] = reference.compute_digest(request, answer)
+            if self._job.wants_sketches:
+                self._sketches[str(case)] = reference.compute_sketch(request, answer)
         return answer
 
     def _launch_candidate(self, case: Case, inputs: Mapping[str, Any], supplies_scratch: bool = True) -> Outputs | None:
