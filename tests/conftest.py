@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--thorough", action="store_true", help="also run the slow tests that repeat quicker ones")
+    parser.addoption("--thorough", action="store_true", help="also run the slowest tests, and slow repeats")
 
 
 def pytest_configure(config):

@@ -50,6 +50,7 @@ def test_a_slowdown_fails_and_accepting_it_needs_a_reason(project, card):
     assert (row["reason"], "floor" in row) == ("It handles a = b now", False)
 
 
+@pytest.mark.thorough
 def test_small_steps_do_not_add_up_unseen_and_a_gain_becomes_the_best_time(project):
     paced(project).doit("baseline")
     for work in (201, 203):
@@ -59,6 +60,7 @@ def test_small_steps_do_not_add_up_unseen_and_a_gain_becomes_the_best_time(proje
     assert speed(paced(project, 200), ok=False)[0] == "failed"
 
 
+@pytest.mark.thorough
 def test_the_old_object_comes_from_git_and_failing_that_the_stored_samples_serve(project, card, tmp_path):
     paced(project).doit("baseline")
     project.commit()
@@ -187,6 +189,7 @@ def test_only_a_person_admits_and_only_on_both_kinds_of_evidence(project):
     assert not route().admitted
 
 
+@pytest.mark.thorough
 def test_routes_with_steps_scratch_constants_and_tables_are_timed(project, awkward):
     shutil.copytree(awkward.root, project.root, dirs_exist_ok=True)
     manifest = project.root / "kernels/manifest.yaml"

@@ -188,6 +188,7 @@ def held_by(name, notes, project, cluster):
     return run
 
 
+@pytest.mark.thorough
 def test_killing_a_worker_or_the_scheduler_loses_nothing(own_cluster, project, notes):
     cluster = own_cluster
     victim = cluster.worker("victim")
@@ -218,6 +219,7 @@ def test_a_pass_does_not_count_if_the_reference_answers_otherwise_on_the_worker(
     assert "elements of y are wrong" in said
 
 
+@pytest.mark.thorough
 def test_a_workers_gpu_checks_tunes_and_times_one_task_at_a_time(cluster, project, cards, tmp_path):
     keys = f"params: {{W: [300, 100]}}\n      inputs: reference.py:made\n      {COST}"
     paced(requiring(project, "hardware", "speed"), "W", keys)
@@ -247,6 +249,7 @@ def test_a_workers_gpu_checks_tunes_and_times_one_task_at_a_time(cluster, projec
     assert project.results("speed", "speed")["gfx1201:k:base.W-100"]["status"] == "blocked"
 
 
+@pytest.mark.thorough
 def test_gpus_of_two_kinds_tune_and_time_at_once(cluster, project, cards, tmp_path):
     paced(project, "W", "params: {W: [300, 100]}\n      inputs: reference.py:made").matrix("gfx1201", "gfx1100")
     (met := tmp_path / "met").mkdir()
@@ -311,6 +314,7 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
+@pytest.mark.thorough
 def test_a_run_outlasts_a_broken_connection_a_silent_scheduler_and_a_frozen_worker(cluster, monkeypatch, caplog):
     """The limits are cut to seconds. The scheduler's own stay long, as those of `dask scheduler` are."""
     workers = {each.said["addresses"][0]: each for each in (cluster.worker("one"), cluster.worker("two"))}

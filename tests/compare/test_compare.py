@@ -29,6 +29,7 @@ def test_a_harmless_refactor_changes_no_machine_code_and_nothing_is_touched(proj
     assert "did you mean 'gfx1201'" in compare(project, "HEAD", "--arch", "gfx1202")[1]
 
 
+@pytest.mark.thorough
 def test_it_shows_routes_resources_counters_and_disassembly(project):
     first = transposing(project).commit()
     second = transposing(project, SOUND.replace("[33]", "[32]")).commit()
@@ -51,6 +52,7 @@ def test_it_shows_routes_resources_counters_and_disassembly(project):
     assert (status, "routes was: base\n  routes now: other" in output, "wrong (emulated)" in output) == (1, True, True)
 
 
+@pytest.mark.thorough
 def test_git_bisect_finds_the_commit_past_one_that_does_not_build(project):
     bad = SOUND.replace("[33]", "[32]")
     commits = [transposing(project, body).commit() for body in (SOUND, SOUND, "oops", SOUND, bad, bad + ";")]

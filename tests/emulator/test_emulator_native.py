@@ -53,6 +53,7 @@ def run_sanitized(*arguments):
     return subprocess.run(command, env=environment, cwd=HERE.parent.parent, text=True, capture_output=True)
 
 
+@pytest.mark.thorough
 def test_random_code_and_threads_pass_under_asan_and_ubsan():
     files = [HERE / "test_emulator_random_code.py", HERE / "test_emulator_run.py"]
     done = run_sanitized("import pytest, sys; sys.exit(pytest.main(sys.argv[1:]))", "-n0", "-xqs", *files)

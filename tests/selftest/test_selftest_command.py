@@ -59,6 +59,7 @@ class WrongCard(Card):
         thread.channel.ask(Order.CALL_BACK, thread.channel.ask(Order.FIND_SYMBOL, text=b"abort\0")[0])
 
 
+@pytest.mark.thorough
 def test_a_difference_is_shown_and_a_crash_costs_only_its_own_step(project, plug_in):
     plug_in(WrongCard("gfx906"))
     only = [word for name in ("malloc_async", "s_mul_i32", "v_mul_f32", "v_xor_b32") for word in ("--only", name)]

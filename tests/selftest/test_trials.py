@@ -83,6 +83,7 @@ def answer_in_one_process(card, setup, *questions):
     return answers
 
 
+@pytest.mark.thorough
 def test_faults_of_launches_are_noticed_and_so_is_a_way_round_that_fails(plug_in, setup):
     card = plug_in(FaultyCard("gfx1201 gfx1201", compute_units=1))
     expected = {

@@ -52,6 +52,7 @@ def awkward_sources(project):
 
 
 @pytest.mark.hipcc
+@pytest.mark.thorough
 def test_every_object_equals_plain_hipccs_whatever_its_defines(project, real_hipcc):
     awkward_sources(project)
     project.doit()

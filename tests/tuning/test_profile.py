@@ -79,6 +79,7 @@ def test_a_lever_is_suggested_only_if_it_gains_on_the_model(project):
 
 
 @pytest.mark.usefixtures("card")
+@pytest.mark.thorough
 def test_it_wraps_rocprofv3_and_takes_zeros_for_no_answer(project, monkeypatch):
     assert "rocprofv3 was not found" in paced(project, keys=COST).doit("profile:gfx1201:k")
     monkeypatch.setenv("PATH", str(project.root), prepend=":")
